@@ -7,7 +7,7 @@ from typing import Any
 from ._arguments.packing import Slot, packer_for
 from ._arguments.wording import Mismatch, describe, suggestion
 from ._errors import ArgumentError
-from ._msl.constants import Constant
+from ._msl.reflect.constants import Constant
 
 _MOST_LISTED = 20
 

@@ -121,7 +121,7 @@ class Device:
         math: Literal["safe", "fast"] = "safe",
     ) -> Library:
         """Compiles Metal source files, and links them as Xcode does."""
-        from ._msl.preprocess import read_source
+        from ._msl.frontend.preprocess import read_source
 
         paths = (path, *more_paths)
         for each in paths:

@@ -19,7 +19,7 @@ from ._texture import Texture
 
 if TYPE_CHECKING:
     from ._device import Device
-    from ._msl.stages.interface import Stage
+    from ._msl.draw.interface import Stage
 
 # Without a rasteriser, each pixel is tested against each triangle.
 MOST_TRIANGLES = 256

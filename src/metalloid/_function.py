@@ -15,13 +15,13 @@ from ._backends.commands import Binding
 from ._constants import pack_constants
 from ._errors import ArgumentError
 from ._kernel import Parameter
-from ._msl.constants import fingerprint
+from ._msl.reflect.constants import fingerprint
 
 if TYPE_CHECKING:
     from ._device import Device
     from ._msl.compiler import StageFunction
-    from ._msl.stages.interface import Stage
-    from ._msl.stages.kernels import Pipeline
+    from ._msl.draw.interface import Stage
+    from ._msl.draw.kernels import Pipeline
 
 _MOST_SPECIALISATIONS = 64
 
@@ -79,7 +79,7 @@ class Function:
 
     @cached_property
     def _interface(self) -> Stage:
-        from ._msl.stages.interface import read_stage
+        from ._msl.draw.interface import read_stage
 
         return read_stage(self._function)
 
@@ -90,7 +90,7 @@ class Function:
 
     def _pipeline_after(self, vertex: Function) -> Pipeline:
         if vertex not in self._pipelines:
-            from ._msl.stages.kernels import Pipeline
+            from ._msl.draw.kernels import Pipeline
 
             self._pipelines.setdefault(vertex, Pipeline(vertex._interface, self._interface))
         return self._pipelines[vertex]

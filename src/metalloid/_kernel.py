@@ -18,7 +18,7 @@ from ._array import Array
 from ._backends.commands import Binding, Dispatch, Grid, Region, Scratch
 from ._constants import pack_constants
 from ._errors import ArgumentError
-from ._msl.constants import fingerprint
+from ._msl.reflect.constants import fingerprint
 from ._msl.types import align_up
 from ._recording import OPEN, recording_on
 from ._texture import Texture

@@ -2,7 +2,7 @@ import numpy as np
 
 import metalloid as mt
 from metalloid import _backends
-from metalloid._msl import clang
+from metalloid._msl.toolchain import clang
 
 
 def test_versions_and_limits(command, dev):

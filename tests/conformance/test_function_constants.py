@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import metalloid as mt
-from metalloid._msl import clang
+from metalloid._msl.toolchain import clang
 
 SOURCE = """
 #include <metal_stdlib>

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import metalloid as mt
-from metalloid._msl import clang, frontend
-from metalloid._msl.ir import initialisers, limits
+from metalloid._msl.frontend import driver
+from metalloid._msl.passes import initialisers, limits
+from metalloid._msl.toolchain import clang
 
 PAST_LIMITS = """
 #define KERNEL(name) kernel void name(device int* a)
@@ -123,7 +124,7 @@ def test_runaways(cpu, tmp_path, source, message):
 
 
 def test_a_template_that_spreads_without_end_is_stopped(cpu, monkeypatch):
-    monkeypatch.setattr(frontend, "_SECONDS", 1)
+    monkeypatch.setattr(driver, "_SECONDS", 1)
     source = """
         template <int n, long k> struct T { enum { v = T<n - 1, 2 * k>::v + T<n - 1, 2 * k + 1>::v }; };
         template <long k> struct T<0, k> { enum { v = 0 }; };

@@ -202,10 +202,10 @@ def test_the_run_time_builds_for_arm(triple):
     script = f"""
         from pathlib import Path
         from metalloid._backends.cpu import pool
-        from metalloid._msl import host
-        from metalloid._msl.ir.glue import load_glue
+        from metalloid._msl.toolchain import jit
+        from metalloid._msl.toolchain.glue import load_glue
         glue = load_glue(Path(pool.__file__).with_name("runtime.cpp"))
-        code = host.Processor({triple!r}, "generic").object_code(glue, exports=["__mt_dispatch", "__mt_platform"])
+        code = jit.Processor({triple!r}, "generic").object_code(glue, exports=["__mt_dispatch", "__mt_platform"])
         print(bytes.fromhex("df000091 80003fd6") in code)  # mov sp, x6; blr x4
         """
     assert lines_of(script) == ["True"]

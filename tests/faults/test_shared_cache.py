@@ -11,7 +11,7 @@ import pytest
 from faults.scripts import command
 
 import metalloid as mt
-from metalloid._msl import cache
+from metalloid._msl.toolchain import cache
 
 SOURCE = "kernel void seven(device int* a) { a[0] = 7; }"
 
@@ -64,7 +64,7 @@ def test_a_kernel_runs_with_a_cache_that_is_read_only_or_full(folder, monkeypatc
 
 def test_eight_processes_of_which_one_is_killed_while_it_writes(folder):
     script = """
-        from metalloid._msl import cache
+        from metalloid._msl.toolchain import cache
         cache.SIZE_LIMIT = 2 << 20  # so that each also trims what the others read
         if sys.argv[1] == "0":
             os.replace = lambda *_: os.kill(os.getpid(), signal.SIGKILL)

@@ -7,8 +7,8 @@ import llvmlite.binding as binding
 import pytest
 
 import metalloid as mt
-from metalloid._msl.host import Processor, this_processor
-from metalloid._msl.ir.glue import load_glue
+from metalloid._msl.toolchain.glue import load_glue
+from metalloid._msl.toolchain.jit import Processor, this_processor
 
 MAC = Processor("arm64-apple-darwin24.0.0", "apple-m1")
 IN_LIBSYSTEM = """

@@ -7,8 +7,8 @@ import pytest
 from metal import standin
 
 import metalloid as mt
-from metalloid._msl.native_edits import demote_kernels
-from metalloid._msl.tokens import Tokens
+from metalloid._backends.metal.source_edits import demote_kernels
+from metalloid._msl.frontend.tokens import Tokens
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from metalloid._msl import cache, toolchain
+from metalloid._msl.toolchain import cache, locate
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
@@ -34,7 +34,7 @@ def test_kinds_and_the_borders_between_parts_count(folder):
     assert fetch(b"kind", ["ab", "c"], kind="other") == b"kind"
 
 
-@pytest.mark.parametrize(("module", "name"), [(toolchain, "identity"), (cache, "_package_fingerprint")])
+@pytest.mark.parametrize(("module", "name"), [(locate, "identity"), (cache, "_package_fingerprint")])
 def test_other_tools_or_another_package_miss(folder, monkeypatch, module, name):
     fetch(b"old")
     monkeypatch.setattr(module, name, lambda: "changed")
@@ -108,3 +108,8 @@ def test_concurrent_writers_all_get_whole_data(folder):
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(lambda number: fetch(data, [str(number // 8)]) == data, range(64)))
     assert len(entries(folder)) == 8
+
+
+def test_the_fingerprint_covers_folders_that_exist():
+    """Walking a missing folder finds nothing, and stale code would then be served without a word."""
+    assert all((cache._PACKAGE / name).is_dir() for name in cache._CODE_GENERATING_FOLDERS)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from metalloid._errors import CompileError
-from metalloid._msl import clang, toolchain
+from metalloid._msl.toolchain import clang, locate
 
 
 def stand_in(monkeypatch, program):
@@ -33,8 +33,8 @@ def test_glue_keeps_hints_and_is_not_optimised(tmp_path):
 
 
 def test_the_chosen_command_works_without_ziglang(monkeypatch):
-    monkeypatch.setenv("METALLOID_CLANG", shlex.join(toolchain.clang_command()))
-    monkeypatch.setattr(toolchain, "find_spec", lambda name: None)
+    monkeypatch.setenv("METALLOID_CLANG", shlex.join(locate.clang_command()))
+    monkeypatch.setattr(locate, "find_spec", lambda name: None)
     assert "clang version" in clang.version()
     monkeypatch.delenv("METALLOID_CLANG")
     with pytest.raises(CompileError, match="pip install ziglang"):

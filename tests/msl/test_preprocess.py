@@ -3,9 +3,10 @@ import codecs
 import pytest
 
 from metalloid._errors import CompileError
-from metalloid._msl import clang, preprocess
-from metalloid._msl.preprocess import read_source
+from metalloid._msl.frontend import preprocess
+from metalloid._msl.frontend.preprocess import read_source
 from metalloid._msl.source import Options, Source
+from metalloid._msl.toolchain import clang
 
 TEXT = "// café\nint a;\nint b;"
 ENCODED = {

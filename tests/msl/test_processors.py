@@ -6,7 +6,7 @@ import pytest
 
 import metalloid as mt
 from metalloid._backends.cpu.codegen import listing
-from metalloid._msl.host import Processor
+from metalloid._msl.toolchain.jit import Processor
 
 SOURCE = """
 #include <metal_stdlib>

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
-from metalloid._msl import rewrite, rewrite_swizzles
-from metalloid._msl.diagnostics import Refusal
-from metalloid._msl.tokens import Tokens
+from metalloid._msl.frontend.diagnostics import Refusal
+from metalloid._msl.frontend.rewrites import pipeline, swizzles
+from metalloid._msl.frontend.tokens import Tokens
 
 BAIT = ["device", "constant", "threadgroup", "kernel", "1.0h", "2bf", "[[buffer(0)]]", "double", "requires"]
 PUNCTUATION = [*"(){}[]<>,;=*&:.", "::", "->", "[[", "]]", "struct", "typedef", "float", "x", "1'000", "\n"]
@@ -12,7 +12,7 @@ PUNCTUATION = [*"(){}[]<>,;=*&:.", "::", "->", "[[", "]]", "struct", "typedef", 
 
 def rewritten(text):
     tokens = Tokens(text)
-    rewrite.rewrite(tokens)
+    pipeline.rewrite(tokens)
     return tokens.render()
 
 
@@ -84,6 +84,6 @@ def test_rewrites(text, expected):
 def test_only_spelled_swizzles_are_declared():
     tokens = Tokens("v.zyx + p->rg + v.a + v.x + v.xg + v.xyzwx + xy")
     assert (
-        rewrite_swizzles.declarations(tokens)
+        swizzles.declarations(tokens)
         == "__MT_SWIZZLE(a, 3) __MT_SWIZZLE(rg, 0, 1) __MT_SWIZZLE(zyx, 2, 1, 0)"
     )

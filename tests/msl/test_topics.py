@@ -3,8 +3,8 @@
 import pytest
 
 import metalloid as mt
-from metalloid._msl import topics
-from metalloid._msl.tokens import Tokens
+from metalloid._msl.frontend import library_subset
+from metalloid._msl.frontend.tokens import Tokens
 
 
 @pytest.mark.parametrize(
@@ -19,11 +19,11 @@ from metalloid._msl.tokens import Tokens
     ],
 )
 def test_what_a_source_mentions_is_kept(text, kept):
-    omitted = {flag.removeprefix("-D__MT_WITHOUT_") for flag in topics.omissions(Tokens(text))}
+    omitted = {flag.removeprefix("-D__MT_WITHOUT_") for flag in library_subset.omissions(Tokens(text))}
     assert {"MATRICES", "MATH", "SIMD", "TEXTURES"} - omitted == kept
 
 
 def test_a_source_that_needs_more_than_it_seems_gets_the_whole_library():
     source = "kernel void k(device int* a) { *a = int(metal::address::repeat); }"
-    assert "-D__MT_WITHOUT_TEXTURES" in topics.omissions(Tokens(source))
+    assert "-D__MT_WITHOUT_TEXTURES" in library_subset.omissions(Tokens(source))
     assert mt.device("cpu").compile(source).kernels == ("k",)

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from metalloid._errors import CompileError
-from metalloid._msl.preprocess import preprocess, read_source
+from metalloid._msl.frontend.preprocess import preprocess, read_source
+from metalloid._msl.frontend.translate import Translator
 from metalloid._msl.source import Options, Source
-from metalloid._msl.translate import Translator
 
 
 def ir_of(source, **options):

@@ -7,7 +7,8 @@ import pytest
 
 import metalloid as mt
 from metalloid._backends.base import Merging
-from metalloid._optimize import plan, spreading, tracers
+from metalloid._optimize import plan, spreading
+from metalloid._optimize.analysis import tracers
 from metalloid._optimize.balance import Load
 
 SIXTEEN_CORES = Merging(by_wrapper=False, max_tile=16384, preferred_tile=2048, units=16, launch_work=40_000)

@@ -11,12 +11,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._array import Array
-from .._backends.commands import Binding, Held, Image, Patch, Region, Sampling, Scratch, Several, Value
-from .._live import Counter
-from .._msl.types import FixedArray, Pointer, Scalar, TextureType, Type, resources_in
-from .._recording import Recording, Use
-from .._texture import Texture
+from metalloid._array import Array
+from metalloid._backends.commands import (
+    Binding,
+    Held,
+    Image,
+    Patch,
+    Region,
+    Sampling,
+    Scratch,
+    Several,
+    Value,
+)
+from metalloid._live import Counter
+from metalloid._msl.types import FixedArray, Pointer, Scalar, TextureType, Type, resources_in
+from metalloid._recording import Recording, Use
+from metalloid._texture import Texture
+
 from .dtypes import check_alignment, check_array, takes_any_dtype
 from .host import is_tensor, native
 from .indexing import is_indexed, is_written
@@ -26,9 +37,9 @@ from .textures import TextureUse, check_sharing, checked_image, checked_sampling
 from .wording import Mismatch, Site, counted, describe
 
 if TYPE_CHECKING:
-    from .._backends.base import Backend
-    from .._device import Device
-    from .._interop.imports import Borrowed
+    from metalloid._backends.base import Backend
+    from metalloid._device import Device
+    from metalloid._interop.imports import Borrowed
 
 # Back ends pass values in a launch's own parameters, where room is short.
 _LARGEST_VALUE = 2048
@@ -134,7 +145,7 @@ class BufferBinder(Binder):
 
     @cached_property
     def _borrow(self) -> Callable[[Backend, object], Borrowed]:
-        from .._interop.imports import borrow
+        from metalloid._interop.imports import borrow
 
         return borrow
 

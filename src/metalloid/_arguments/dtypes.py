@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._errors import ArgumentError
-from .._msl.types import (
+from metalloid._errors import ArgumentError
+from metalloid._msl.types import (
     SCALARS,
     Atomic,
     FixedArray,
@@ -21,6 +21,7 @@ from .._msl.types import (
     Type,
     Vector,
 )
+
 from .wording import Mismatch
 
 DType: TypeAlias = np.dtype[Any]

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import Limits
-from .._backends.commands import Grid, Size
-from .._errors import ArgumentError
-from .._msl.signature import Signature
-from .._msl.types import Vector
+from metalloid._backends.base import Limits
+from metalloid._backends.commands import Grid, Size
+from metalloid._errors import ArgumentError
+from metalloid._msl.signature import Signature
+from metalloid._msl.types import Vector
+
 from .wording import describe
 
 DEFAULT_GROUP_THREADS = 256

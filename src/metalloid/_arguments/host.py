@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from .._errors import ArgumentError
+from metalloid._errors import ArgumentError
+
 from .dtypes import DType
 from .wording import describe, quoted
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
-from .._msl import cache
+from metalloid._msl.toolchain import cache
 
 if TYPE_CHECKING:
-    from .._msl.compiler import Entry
+    from metalloid._msl.compiler import Entry
 
 
 def is_indexed(entry: Entry, position: int) -> bool:
@@ -21,7 +21,7 @@ def is_written(entry: Entry, position: int) -> bool:
 
 def _positions(entry: Entry, use: str) -> list[int]:
     def find() -> bytes:
-        from .._msl.ir.indexing import indexed_positions, written_positions
+        from metalloid._msl.passes.parameter_uses import indexed_positions, written_positions
 
         return json.dumps((indexed_positions if use == "indexed" else written_positions)(entry.ir())).encode()
 

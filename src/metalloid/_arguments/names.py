@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import ArgumentError
-from .._msl.signature import Signature
+from metalloid._errors import ArgumentError
+from metalloid._msl.signature import Signature
+
 from .grids import GRID_CHOICES
 from .wording import Site, counted, describe, suggestion
 

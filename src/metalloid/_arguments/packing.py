@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._live import Counter, Variable
-from .._msl.types import (
+from metalloid._live import Counter, Variable
+from metalloid._msl.types import (
     Atomic,
     Field,
     FixedArray,
@@ -27,6 +27,7 @@ from .._msl.types import (
     Type,
     Vector,
 )
+
 from .dtypes import check_layout
 from .host import contiguous
 from .wording import Mismatch, counted, describe, quoted, suggestion

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.commands import Size, TextureKind
-from .._errors import ArgumentError
-from .._formats import FORMATS, Format
+from metalloid._backends.commands import Size, TextureKind
+from metalloid._errors import ArgumentError
+from metalloid._formats import FORMATS, Format
+
 from .dtypes import Shape
 from .host import contiguous, converted, inferred
 from .wording import counted, describe, quoted, suggestion

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .._backends.base import Shortcut
-from .._backends.commands import Binding, Image, Region, Several, Value
-from .._msl.types import SCALARS, TextureType, resources_in
-from .._recording import OPEN
-from .._texture import Texture, tag_of
+from metalloid._backends.base import Shortcut
+from metalloid._backends.commands import Binding, Image, Region, Several, Value
+from metalloid._msl.types import SCALARS, TextureType, resources_in
+from metalloid._recording import OPEN
+from metalloid._texture import Texture, tag_of
+
 from .binding import Binder, BufferBinder, Call
 from .packing import PACKING_ERRORS, IntegerPacker, Packer
 from .wording import Mismatch
 
 if TYPE_CHECKING:
-    from .._msl.host import LoadedCode
+    from metalloid._msl.toolchain.jit import LoadedCode
 
 Route: TypeAlias = tuple[bytes, tuple[Shortcut, object]]  # the C++ struct, and the objects that it points to
 
@@ -100,7 +101,7 @@ class _TypeSpec(ctypes.Structure):
 
 @cache
 def _native_code() -> "LoadedCode":
-    from .._msl.host import load_runtime
+    from metalloid._msl.toolchain.jit import load_runtime
 
     return load_runtime(Path(__file__).with_name("routes.cpp"), ["__mt_call", "__mt_fill", "__mt_shared"])
 

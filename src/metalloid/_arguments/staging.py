@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.base import Backend
-from .._backends.commands import Region
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Region
+
 from .host import contiguous, flat_bytes, native
 from .wording import Mismatch, Site
 

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .._array import Array
+from metalloid._array import Array
+
 from .binding import Binder, BufferBinder
 from .host import is_tensor
 from .wording import Mismatch

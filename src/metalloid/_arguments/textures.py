@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .._array import Array
-from .._backends.commands import Image, Sampling
-from .._formats import FORMATS
-from .._msl.types import TextureType
-from .._sampler import Sampler
-from .._texture import Texture
+from metalloid._array import Array
+from metalloid._backends.commands import Image, Sampling
+from metalloid._formats import FORMATS
+from metalloid._msl.types import TextureType
+from metalloid._sampler import Sampler
+from metalloid._texture import Texture
+
 from .wording import Mismatch, describe
 
 if TYPE_CHECKING:
-    from .._device import Device
+    from metalloid._device import Device
 
 _ELEMENTS = {"float": "float", "unsigned": "uint", "signed": "int"}
 _ENCODINGS = {"float": "unorm, snorm or float", "unsigned": "uint", "signed": "sint"}

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from .._errors import ArgumentError
+from metalloid._errors import ArgumentError
+
 from .dtypes import Shape
 from .wording import describe
 

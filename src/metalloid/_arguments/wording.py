@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._errors import ArgumentError
-from .._msl.signature import Parameter, Signature
+from metalloid._errors import ArgumentError
+from metalloid._msl.signature import Parameter, Signature
 
 if TYPE_CHECKING:
-    from .._msl.compiler import Entry
+    from metalloid._msl.compiler import Entry
 
 
 class Mismatch(Exception):

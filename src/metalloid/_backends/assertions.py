@@ -3,8 +3,8 @@
 import ctypes
 import struct
 
-from .._errors import KernelError
-from .._msl.signature import Signature
+from metalloid._errors import KernelError
+from metalloid._msl.signature import Signature
 
 REPORT_SYMBOL = "__mt_report"
 TRY_THE_CHECKER = "To find the cause, run it on mt.device('check') or with `metalloid check`."

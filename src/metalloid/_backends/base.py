@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._msl.source import LANGUAGE_VERSION
+from metalloid._msl.source import LANGUAGE_VERSION
+
 from . import linear
 from .commands import Command, Dispatch, Draw, Image, Operation, Region, Sampling, Size, TextureKind
 from .draws import as_dispatches
@@ -20,9 +21,10 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from .._findings import Checking
-    from .._formats import Format
-    from .._msl.compiler import Entry
+    from metalloid._findings import Checking
+    from metalloid._formats import Format
+    from metalloid._msl.compiler import Entry
+
     from .sharing import Sharing
     from .timing import Stopwatch
 

@@ -14,9 +14,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .._formats import FORMATS
-from .._msl.compiler import Entry
-from .._msl.ir.slots import (
+from metalloid._formats import FORMATS
+from metalloid._msl.compiler import Entry
+from metalloid._msl.ir.slots import (
     DESCRIPTOR_BYTES,
     FORMAT_BYTES,
     GRID_WORDS,
@@ -26,7 +26,8 @@ from .._msl.ir.slots import (
     Slot,
     Spread,
 )
-from .._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vector, align_up, as_array
+from metalloid._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vector, align_up, as_array
+
 from . import linear
 from .commands import Binding, Dispatch, Grid, Image, Region, Sampling, Scratch, Several, Value
 

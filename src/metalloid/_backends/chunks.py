@@ -14,7 +14,8 @@ from typing import Protocol
 
 import numpy as np
 
-from .._msl.types import align_up
+from metalloid._msl.types import align_up
+
 from .base import Backend, Memory, Replay
 from .commands import (
     VALUE_ALIGNMENT,

@@ -8,10 +8,11 @@ from math import prod
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 if TYPE_CHECKING:
-    from .._formats import Format
-    from .._msl.compiler import Entry
-    from .._msl.ir.slots import Spread
-    from .._msl.stages.kernels import Pipeline
+    from metalloid._formats import Format
+    from metalloid._msl.compiler import Entry
+    from metalloid._msl.draw.kernels import Pipeline
+    from metalloid._msl.ir.slots import Spread
+
     from .base import Memory
 
 Size: TypeAlias = tuple[int, int, int]

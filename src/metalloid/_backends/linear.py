@@ -8,8 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from .._formats import Encoding, Format
-from .._msl.ir.slots import DESCRIPTOR_BYTES, FITS_GRID
+from metalloid._formats import Encoding, Format
+from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, FITS_GRID
+
 from .commands import AddressMode, BorderColour, Image, Region, Sampling
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
-from .._msl.compiler import Entry
-from .._observers import compiling
+from metalloid._msl.compiler import Entry
+from metalloid._observers import compiling
+
 from .block import Layout, Variant, general_variant
 from .commands import Dispatch
 

@@ -8,8 +8,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from .._errors import Error
-from .._version import __version__
+from metalloid._errors import Error
+from metalloid._version import __version__
+
 from . import check, demo, info, inspect, profile, run, selftest
 from .options import UsageError
 

@@ -8,11 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import metalloid as mt
+from metalloid._arguments.dtypes import Shape
+from metalloid._arguments.wording import quoted, suggestion
+from metalloid._formats import FORMATS
+from metalloid._msl.types import (
+    FixedArray,
+    Pointer,
+    SamplerType,
+    Struct,
+    TextureType,
+    Type,
+    Vector,
+    resources_in,
+)
 
-from .._arguments.dtypes import Shape
-from .._arguments.wording import quoted, suggestion
-from .._formats import FORMATS
-from .._msl.types import FixedArray, Pointer, SamplerType, Struct, TextureType, Type, Vector, resources_in
 from . import datafiles, literals, resources
 from .resources import Resource
 

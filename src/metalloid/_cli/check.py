@@ -4,9 +4,10 @@ import argparse
 import contextlib
 import json
 
-from .._arguments.wording import counted
-from .._device import imposing
-from .._findings import Finding
+from metalloid._arguments.wording import counted
+from metalloid._device import imposing
+from metalloid._findings import Finding
+
 from . import scripts
 
 _FIELDS = ("kind", "severity", "kernel", "file", "line", "message", "count")

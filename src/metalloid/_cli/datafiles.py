@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments.pixels import host_pixels
-from .._errors import ArgumentError
+from metalloid._arguments.pixels import host_pixels
+from metalloid._errors import ArgumentError
 
 _WITHOUT_ALPHA = ("JPEG", "BMP", "PPM")
 _WITH_16_BITS = ("PNG", "TIFF")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import metalloid as mt
+from metalloid._demos import DEMOS, mistakes
+from metalloid._demos.common import Outcome
+from metalloid._profiling.units import duration
 
-from .._demos import DEMOS, mistakes
-from .._demos.common import Outcome
-from .._profiling.units import duration
 from . import options
 
 if TYPE_CHECKING:

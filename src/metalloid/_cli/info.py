@@ -5,8 +5,8 @@ import platform
 import textwrap
 
 import metalloid as mt
+from metalloid import _backends
 
-from .. import _backends
 from . import options
 
 _PACKAGES = ("numpy", "llvmlite", "ziglang", "cuda-bindings", "pyobjc-framework-Metal")
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
 def print_versions() -> None:
     from importlib import metadata
 
-    from .._msl import clang
+    from metalloid._msl.toolchain import clang
 
     print(f"metalloid {mt.__version__}")
     _print_fact("Python", f"{platform.python_version()} on {platform.platform()}")

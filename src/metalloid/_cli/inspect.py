@@ -9,15 +9,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import metalloid as mt
+from metalloid._constants import pack_constants
+from metalloid._library import make_options
+from metalloid._msl.signature import Signature
+from metalloid._msl.types import Struct
 
-from .._constants import pack_constants
-from .._library import make_options
-from .._msl.signature import Signature
-from .._msl.types import Struct
 from . import options
 
 if TYPE_CHECKING:
-    from .._msl.compiler import Compilation, Entry, StageFunction
+    from metalloid._msl.compiler import Compilation, Entry, StageFunction
 
 _BACKEND_THAT_EMITS = {"ptx": "cuda", "asm": "cpu"}
 
@@ -61,8 +61,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _compile(arguments: argparse.Namespace) -> Compilation:
-    from .._msl.compiler import Compilation
-    from .._msl.preprocess import read_source
+    from metalloid._msl.compiler import Compilation
+    from metalloid._msl.frontend.preprocess import read_source
 
     sources = [read_source(file) for file in arguments.files]
     settings = make_options(dict(arguments.defines), arguments.include_dirs, arguments.math)
@@ -106,7 +106,7 @@ def _describe_kernel(entry: Entry, dev: mt.Device) -> str:
 
 
 def _describe_function(function: StageFunction) -> str:
-    from .._msl.stages.interface import read_stage
+    from metalloid._msl.draw.interface import read_stage
 
     heading = f"{function.stage} {function.name}  ({function.unit.describe(function.symbol)[1]})"
     try:

@@ -5,9 +5,10 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
-from .._device import imposing
-from .._errors import ArgumentError
-from .._profiling.profile import file_type, profile
+from metalloid._device import imposing
+from metalloid._errors import ArgumentError
+from metalloid._profiling.profile import file_type, profile
+
 from . import options, scripts
 
 

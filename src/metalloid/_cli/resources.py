@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 import metalloid as mt
+from metalloid._arguments.dtypes import DType, Shape, dtype_of
+from metalloid._arguments.host import converted, native
+from metalloid._arguments.pixels import geometry_of, named_format, texels, usual_format
+from metalloid._msl.types import Atomic, FixedArray, Opaque, TextureType, Type, Vector
 
-from .._arguments.dtypes import DType, Shape, dtype_of
-from .._arguments.host import converted, native
-from .._arguments.pixels import geometry_of, named_format, texels, usual_format
-from .._msl.types import Atomic, FixedArray, Opaque, TextureType, Type, Vector
 from .datafiles import Loaded, note
 
 

@@ -13,9 +13,9 @@ from time import perf_counter
 import numpy as np
 
 import metalloid as mt
+from metalloid._arguments.wording import counted
+from metalloid._profiling.units import duration
 
-from .._arguments.wording import counted
-from .._profiling.units import duration
 from . import datafiles, options
 from .assignments import Assignments
 from .check import count_errors, print_findings

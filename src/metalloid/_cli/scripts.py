@@ -8,7 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 
-from .._errors import ArgumentError
+from metalloid._errors import ArgumentError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

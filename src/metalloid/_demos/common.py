@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import metalloid as mt
-
-from .._profiling.units import duration
+from metalloid._profiling.units import duration
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

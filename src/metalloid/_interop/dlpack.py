@@ -19,9 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments.dtypes import DType, Shape, dtype_of
-from .._backends.sharing import Place
-from .._msl.types import SCALARS
+from metalloid._arguments.dtypes import DType, Shape, dtype_of
+from metalloid._backends.sharing import Place
+from metalloid._msl.types import SCALARS
 
 VERSION = 1, 0
 READ_ONLY, IS_COPY = 1, 2  # flags

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._backends.sharing import CPU, CUDA, Place
+from metalloid._backends.sharing import CPU, CUDA, Place
+
 from . import dlpack
 from .tensors import place_name
 
 if TYPE_CHECKING:
-    from .._array import Array
+    from metalloid._array import Array
 
 
 def capsule_of(

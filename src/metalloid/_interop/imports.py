@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments.dtypes import DType, Shape
-from .._arguments.host import native
-from .._arguments.wording import Mismatch
-from .._backends.base import Backend
-from .._backends.commands import Region
-from .._backends.sharing import HOST_KINDS, METAL, Loan, bytes_at
-from .._errors import ArgumentError
+from metalloid._arguments.dtypes import DType, Shape
+from metalloid._arguments.host import native
+from metalloid._arguments.wording import Mismatch
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Region
+from metalloid._backends.sharing import HOST_KINDS, METAL, Loan, bytes_at
+from metalloid._errors import ArgumentError
+
 from . import libraries
 from .tensors import Tensor, Withheld, host_copy_of, place_name, tensor_of
 

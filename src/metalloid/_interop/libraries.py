@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments.wording import Mismatch
+from metalloid._arguments.wording import Mismatch
 
 
 def _is_instance(tensor: object, module: str, name: str) -> bool:

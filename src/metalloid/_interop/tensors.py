@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments.dtypes import DType, Shape
-from .._arguments.wording import Mismatch
-from .._backends.sharing import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, HOST_KINDS, METAL, Place, Sharing
-from .._errors import Error
+from metalloid._arguments.dtypes import DType, Shape
+from metalloid._arguments.wording import Mismatch
+from metalloid._backends.sharing import CPU, CUDA, CUDA_HOST, CUDA_MANAGED, HOST_KINDS, METAL, Place, Sharing
+from metalloid._errors import Error
+
 from . import dlpack, libraries
 
 _PLACE_NAMES = {CPU: "cpu", CUDA_HOST: "cpu", CUDA: "cuda", CUDA_MANAGED: "cuda", METAL: "metal"}

@@ -9,20 +9,21 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .._errors import CompileError
-from .constants import Constant, declared_constant
-from .ir.annotations import Declared, Unit
-from .ir.calls import takes_from
-from .ir.extract import Extract, Variable
-from .ir.initialisers import bake_initialisers
+from metalloid._errors import CompileError
+
+from .frontend.preprocess import preprocess
+from .frontend.translate import Translator
 from .ir.module import Module
-from .ir.overloads import FOR_THREAD
-from .ir.rounds import hold_in_rounds
-from .preprocess import preprocess
-from .reflection import builtin_attribute, read_signature
+from .passes.extract import Extract, Variable
+from .passes.initialisers import bake_initialisers
+from .passes.loop_convergence import hold_in_rounds
+from .reflect.annotations import Declared, Unit
+from .reflect.calls import takes_from
+from .reflect.constants import Constant, declared_constant
+from .reflect.kernels import builtin_attribute, read_signature
+from .reflect.overloads import FOR_THREAD
 from .source import Options, Source
 from .specialisation import Definition, Specialisation
-from .translate import Translator
 from .types import Struct, Type, align_up
 
 _MOST_GENERATED = 64

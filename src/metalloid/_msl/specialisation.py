@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from . import cache
-from .constants import Constant, declared_constant, fingerprint, unset_error, value_of
-from .ir import function_constants
-from .ir.annotations import Attributes, Declared, Unit
-from .ir.extract import Extract, extract_kernel
-from .reflection import refusal
+from .passes import function_constants
+from .passes.extract import Extract, extract_kernel
+from .reflect.annotations import Attributes, Declared, Unit
+from .reflect.constants import Constant, declared_constant, fingerprint, unset_error, value_of
+from .reflect.kernels import refusal
+from .toolchain import cache
 
 _GATE = "function_constant"
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.base import Merging
-from .._msl.types import align_up
+from metalloid._backends.base import Merging
+from metalloid._msl.types import align_up
 
 _SIMD_WIDTH = 32
 _NO_LIMIT = 1 << 32

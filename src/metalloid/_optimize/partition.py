@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .._backends.base import Merging
-from .._backends.commands import Dispatch
-from .._msl import cache
-from .._msl.obstacles import Obstacle, Site
-from .dependences import Budget, Dependences
-from .stages import Stage, Stages
+from metalloid._backends.base import Merging
+from metalloid._backends.commands import Dispatch
+from metalloid._msl.toolchain import cache
+
+from .analysis.dependences import Budget, Dependences
+from .analysis.stages import Stage, Stages
+from .obstacles import Obstacle, Site
 
 _MOST_DISTINCT_STAGES = 1024
 _THREADS_WORTH_CACHING = 1 << 20

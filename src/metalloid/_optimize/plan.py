@@ -9,11 +9,12 @@ from functools import cached_property
 from itertools import groupby
 from typing import TypeAlias
 
-from .._backends.base import Backend, Merging
-from .._backends.commands import Advance, Command, Dispatch, Loop, Region, Tiled, walk
-from .._errors import CompileError
-from .._msl.obstacles import Obstacle, Site, summary
-from .dependences import Budget
+from metalloid._backends.base import Backend, Merging
+from metalloid._backends.commands import Advance, Command, Dispatch, Loop, Region, Tiled, walk
+from metalloid._errors import CompileError
+
+from .analysis.dependences import Budget
+from .obstacles import Obstacle, Site, summary
 from .partition import Part, partition
 from .spreading import spread
 from .wrappers import Wrapper

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
 
-from .._backends.base import Backend, Replay
-from .._backends.chunks import usual_size
-from .._backends.commands import Command
-from .._errors import CompileError
-from .._msl.obstacles import summary
-from .._observers import compiling
+from metalloid._backends.base import Backend, Replay
+from metalloid._backends.chunks import usual_size
+from metalloid._backends.commands import Command
+from metalloid._errors import CompileError
+from metalloid._observers import compiling
+
+from .obstacles import summary
 from .plan import Merged, Plan
 
 

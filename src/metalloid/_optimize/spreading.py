@@ -5,13 +5,13 @@ import weakref
 from dataclasses import replace
 from typing import NamedTuple
 
-from .._backends.base import Backend
-from .._backends.block import Layout, usual_variant
-from .._backends.commands import Binding, Dispatch, Image, Region, Several, held_by
-from .._msl import cache
-from .._msl.compiler import Entry
-from .._msl.ir.slots import Spread
-from .._msl.types import Pointer
+from metalloid._backends.base import Backend
+from metalloid._backends.block import Layout, usual_variant
+from metalloid._backends.commands import Binding, Dispatch, Image, Region, Several, held_by
+from metalloid._msl.compiler import Entry
+from metalloid._msl.ir.slots import Spread
+from metalloid._msl.toolchain import cache
+from metalloid._msl.types import Pointer
 
 _CELL_BYTES = 4
 _FEWEST_THREADS = 1 << 14
@@ -79,20 +79,20 @@ def _sums(entry: Entry) -> _Sums:
 
 
 def _analyse(entry: Entry) -> bytes:
-    from .._msl.host import this_processor
-    from .._msl.ir import sums, thread
-    from .._msl.ir.rendezvous import number_rendezvous
+    from metalloid._msl.passes import privatize_atomics, thread
+    from metalloid._msl.passes.rendezvous import number_rendezvous
+    from metalloid._msl.toolchain.jit import this_processor
 
-    if not sums.has_atomic_updates(entry.extract.module):
+    if not privatize_atomics.has_atomic_updates(entry.extract.module):
         return json.dumps(_Sums({}, False, False)).encode()
     variant = usual_variant(entry)
     slots = Layout(entry, variant.inline).slots
     module = thread.thread_module(entry, this_processor().machine(), slots, {})
-    kinds = {str(index): kind for index, kind in sums.summed_parameters(module, slots).items()}
+    kinds = {str(index): kind for index, kind in privatize_atomics.summed_parameters(module, slots).items()}
     is_light = (
         thread.instruction_count(module) <= _MOST_LIGHT_INSTRUCTIONS
-        and sums.loops_only_to_add(module)
+        and privatize_atomics.loops_only_to_add(module)
         and not thread.uses_threadgroup_memory(module)
         and not number_rendezvous(module)
     )
-    return json.dumps(_Sums(kinds, is_light, sums.adds_may_be_rare(module))).encode()
+    return json.dumps(_Sums(kinds, is_light, privatize_atomics.adds_may_be_rare(module))).encode()

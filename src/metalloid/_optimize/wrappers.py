@@ -14,7 +14,7 @@ from itertools import groupby
 from pathlib import Path
 from string import Template
 
-from .._backends.commands import (
+from metalloid._backends.commands import (
     VALUE_ALIGNMENT,
     Advance,
     Binding,
@@ -26,9 +26,10 @@ from .._backends.commands import (
     Tiled,
     Value,
 )
-from .._msl.signature import Builtin
-from .._msl.types import Pointer, Type, Vector, align_up
-from .tracers import float_spans
+from metalloid._msl.signature import Builtin
+from metalloid._msl.types import Pointer, Type, Vector, align_up
+
+from .analysis.tracers import float_spans
 
 _NAME = "__mt_merged"
 _SOURCE = Template(Path(__file__).with_name("wrapper.metal").read_text())

@@ -11,10 +11,11 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._arguments.wording import counted, describe, quoted
-from .._device import opened_devices
-from .._errors import ArgumentError
-from .._recording import open_recordings
+from metalloid._arguments.wording import counted, describe, quoted
+from metalloid._device import opened_devices
+from metalloid._errors import ArgumentError
+from metalloid._recording import open_recordings
+
 from .sample import median_and_spread
 from .units import columns, duration, printable
 

@@ -5,10 +5,11 @@ import statistics
 from functools import cache
 from threading import Lock
 
-from .._backends.base import Backend
-from .._backends.commands import Copy, Fill, Region
-from .._backends.timing import Reading, Stopwatch
-from .._errors import Error
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Copy, Fill, Region
+from metalloid._backends.timing import Reading, Stopwatch
+from metalloid._errors import Error
+
 from .records import device_seconds
 
 _COPY_BYTES = 128 << 20  # well beyond most caches

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .._backends.timing import Laps, Stopwatch, Work
+from metalloid._backends.timing import Laps, Stopwatch, Work
+
 from .records import Record, Span, between, device_seconds
 from .results import Moments, Submission
 from .tally import Tally

@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._arguments.wording import counted, describe
-from .._errors import ArgumentError
+from metalloid._arguments.wording import counted, describe
+from metalloid._errors import ArgumentError
 
 if TYPE_CHECKING:
     from .ledger import Ledger

@@ -10,15 +10,16 @@ from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import Any, TypeVar
 
-from .._arguments.routes import route_filler, with_native_call
-from .._array import Array
-from .._backends.base import Replay
-from .._backends.commands import Command
-from .._device import Device, opened_devices
-from .._errors import Error
-from .._kernel import Kernel
-from .._observers import OBSERVERS
-from .._texture import Texture
+from metalloid._arguments.routes import route_filler, with_native_call
+from metalloid._array import Array
+from metalloid._backends.base import Replay
+from metalloid._backends.commands import Command
+from metalloid._device import Device, opened_devices
+from metalloid._errors import Error
+from metalloid._kernel import Kernel
+from metalloid._observers import OBSERVERS
+from metalloid._texture import Texture
+
 from .ledger import Ledger
 from .records import Span
 from .watched import Watched, WatchedReplay

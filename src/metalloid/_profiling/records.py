@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from .._backends.timing import Reading, Work
+    from metalloid._backends.timing import Reading, Work
+
     from .watched import Watched
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from .._arguments.wording import counted
+from metalloid._arguments.wording import counted
+
 from .ledger import MOST_EVENTS, Ledger
 from .results import Compile, Usage
 from .sample import median_and_spread

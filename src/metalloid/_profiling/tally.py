@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .._backends.base import Backend
-from .._backends.commands import Dispatch
-from .._backends.timing import Work
-from .._errors import Error
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Dispatch
+from metalloid._backends.timing import Work
+from metalloid._errors import Error
+
 from .sample import Sample
 
 _MOST_SHAPES = 256
@@ -52,7 +53,7 @@ class Tally:
         """The launches whose bytes are known, those bytes, and their rate."""
         if not self.is_kernel:
             return self.count, self._bytes, _rate(self._timed_bytes, self.seconds)
-        from .._optimize.traffic import Traffic
+        from metalloid._optimize.analysis.traffic import Traffic
 
         traffic, count, total, timed_bytes, seconds = Traffic(), 0, 0, 0, 0.0
         for dispatch, share in sorted(self._shares.items(), key=lambda item: -item[1].seconds):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._arguments.wording import counted
+from metalloid._arguments.wording import counted
+
 from .units import duration, printable, rate
 
 if TYPE_CHECKING:

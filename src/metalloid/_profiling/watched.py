@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arguments.binding import Call
-from .._arguments.routes import Route
-from .._arguments.wording import counted
-from .._backends.base import Backend, Replay
-from .._backends.commands import Command, Dispatch, Image, Operation, Region
-from .._backends.timing import Laps, Passes, Reading, Stopwatch, Work, launches_in, work_of
-from .._optimize.replay import PlannedReplay
+from metalloid._arguments.binding import Call
+from metalloid._arguments.routes import Route
+from metalloid._arguments.wording import counted
+from metalloid._backends.base import Backend, Replay
+from metalloid._backends.commands import Command, Dispatch, Image, Operation, Region
+from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, launches_in, work_of
+from metalloid._optimize.replay import PlannedReplay
+
 from .devices import stopwatch_of
 from .records import Record, Span, Waited
 
 if TYPE_CHECKING:
-    from .._kernel import Kernel
+    from metalloid._kernel import Kernel
+
     from .ledger import Ledger
     from .recorder import Recorder
 

@@ -7,14 +7,14 @@ from functools import wraps
 from weakref import WeakKeyDictionary
 
 from metalloid import CompileError
+from metalloid._backends.metal.source_edits import declarations_in, stage_marks
 from metalloid._msl.compiler import Compilation
-from metalloid._msl.native_edits import declarations_in, stage_marks
-from metalloid._msl.preprocess import preprocess
-from metalloid._msl.scopes import is_attribute
+from metalloid._msl.draw.interface import read_stage
+from metalloid._msl.draw.kernels import Pipeline
+from metalloid._msl.frontend.preprocess import preprocess
+from metalloid._msl.frontend.scopes import is_attribute
+from metalloid._msl.frontend.tokens import Tokens, without_comments
 from metalloid._msl.source import Options, Source
-from metalloid._msl.stages.interface import read_stage
-from metalloid._msl.stages.kernels import Pipeline
-from metalloid._msl.tokens import Tokens, without_comments
 
 from .bridge import Error, Object, require, selector, value
 

@@ -7,8 +7,9 @@ from math import prod
 
 import numpy as np
 
-from ..._findings import Checking, Finding
-from ..commands import Region
+from metalloid._backends.commands import Region
+from metalloid._findings import Checking, Finding
+
 from .memory import WatchedMemory
 from .objects import Subject
 from .records import Kind, Mistake

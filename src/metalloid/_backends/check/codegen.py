@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
-from ..._msl import llvm
-from ..._msl.compiler import Entry
-from ..._msl.host import Processor
-from ..._msl.ir.glue import constants, load_glue, without_convergence
-from ..._msl.ir.lines import without_lines
-from ..._msl.ir.module import Module
-from ..._msl.ir.rendezvous import MEETING_MASK, number_rendezvous
-from ..._msl.ir.resume import make_resumable
-from ..._msl.ir.watched import place_shuffles, watched_module
-from ..block import Layout, Variant
+from metalloid._backends.block import Layout, Variant
+from metalloid._backends.cpu.passes.state_machine import make_resumable
+from metalloid._msl.compiler import Entry
+from metalloid._msl.ir.lines import without_lines
+from metalloid._msl.ir.module import Module
+from metalloid._msl.passes.rendezvous import MEETING_MASK, number_rendezvous
+from metalloid._msl.toolchain import llvm
+from metalloid._msl.toolchain.glue import constants, load_glue, without_convergence
+from metalloid._msl.toolchain.jit import Processor
+
+from .passes.guards import place_shuffles, watched_module
 from .program import EXPORTS, Facts
 
 _GLUE = Path(__file__).with_name("entry.cpp")

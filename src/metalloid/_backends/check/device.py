@@ -8,17 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import DeviceError
-from ..._findings import Checking
-from ..._msl.compiler import Entry
-from ..._msl.host import this_processor
-from ..assertions import Assertions
-from ..base import Backend, Limits, Memory, Replay
-from ..block import Variant, usual_variant
-from ..commands import Command, Copy, Dispatch, Fill, Operation, Region
-from ..cpu.device import count_devices as count_processors
-from ..cpu.memory import bytes_of
-from ..programs import Programs
+from metalloid._backends.assertions import Assertions
+from metalloid._backends.base import Backend, Limits, Memory, Replay
+from metalloid._backends.block import Variant, usual_variant
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region
+from metalloid._backends.cpu.device import count_devices as count_processors
+from metalloid._backends.cpu.memory import bytes_of
+from metalloid._backends.programs import Programs
+from metalloid._errors import DeviceError
+from metalloid._findings import Checking
+from metalloid._msl.compiler import Entry
+from metalloid._msl.toolchain.jit import this_processor
+
 from .advice import advise, note_filled
 from .diagnoses import diagnose
 from .memory import WatchedMemory, copy_flags, mark_written

@@ -6,13 +6,14 @@ import struct
 from itertools import product
 from math import prod
 
-from ..._findings import Checking
-from ..._msl.ir.legend import FAST_FUNCTIONS
-from ..._msl.types import align_up
+from metalloid._findings import Checking
+from metalloid._msl.types import align_up
+
 from .objects import Subject
 from .racing import Races
 from .records import Event, Mistake, Space
 from .runner import Run
+from .tables import FAST_FUNCTIONS
 from .wording import VERBS, Wording, extent, length_of, name_of, plural
 
 _INACTIVE_LANES = (  # by the event's detail

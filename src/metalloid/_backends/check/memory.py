@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..commands import Region
-from ..cpu.memory import HostMemory
+from metalloid._backends.commands import Region
+from metalloid._backends.cpu.memory import HostMemory
 
 if TYPE_CHECKING:
     from .advice import Coverage

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._msl.ir.legend import Root
-from ..._msl.types import FixedArray, Pointer, Struct, Type
-from .. import linear
-from ..base import Backend
-from ..commands import Dispatch, Image, Region, Scratch, Several, Value
-from ..cpu.memory import bytes_of
+from metalloid._backends import linear
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Dispatch, Image, Region, Scratch, Several, Value
+from metalloid._backends.cpu.memory import bytes_of
+from metalloid._msl.types import FixedArray, Pointer, Struct, Type
+
 from .memory import Scratchpad, written_flags
 from .program import CheckProgram
 from .records import BYTE_SLOTS, STAMP_BYTES, TRACED_OBJECTS, WORD_SLOTS, Object, Space
+from .tables import Root
 
 _LEAST_GENERATORS = 8
 

@@ -6,13 +6,14 @@ import ctypes
 import json
 from dataclasses import asdict, dataclass
 
-from ..._msl import cache
-from ..._msl.compiler import Entry
-from ..._msl.host import LoadedCode, this_processor
-from ..._msl.ir.legend import CONSTANTS, Root, Watched
-from ..assertions import REPORT_SYMBOL
-from ..base import Program
-from ..block import Layout, Variant
+from metalloid._backends.assertions import REPORT_SYMBOL
+from metalloid._backends.base import Program
+from metalloid._backends.block import Layout, Variant
+from metalloid._msl.compiler import Entry
+from metalloid._msl.toolchain import cache
+from metalloid._msl.toolchain.jit import LoadedCode, this_processor
+
+from .tables import CONSTANTS, Root, Watched
 
 _STEP, _HOOKS = "__mt_step", "__mt_hooks"
 EXPORTS = (_STEP, _HOOKS, CONSTANTS, REPORT_SYMBOL)

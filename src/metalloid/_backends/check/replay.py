@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 
-from ..base import Replay
-from ..commands import Advance, Binding, Command, Dispatch, Loop, Operation, Value
+from metalloid._backends.base import Replay
+from metalloid._backends.commands import Advance, Binding, Command, Dispatch, Loop, Operation, Value
 
 
 class CheckReplay(Replay):

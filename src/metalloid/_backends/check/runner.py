@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
-from ..._errors import KernelError
-from ..._msl.host import load_runtime
-from ..base import Backend
-from ..commands import Dispatch
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Dispatch
+from metalloid._errors import KernelError
+from metalloid._msl.toolchain.jit import load_runtime
+
 from .memory import Scratchpad
 from .objects import Addresses, ObjectTable, Subject
 from .program import CheckProgram

@@ -1,9 +1,10 @@
 """Memory that another library may write where the checker cannot see."""
 
-from ..._findings import Checking
-from ..base import Backend
-from ..commands import Region
-from ..cpu.sharing import HostSharing
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Region
+from metalloid._backends.cpu.sharing import HostSharing
+from metalloid._findings import Checking
+
 from .advice import note_filled
 from .memory import WatchedMemory, mark_written
 

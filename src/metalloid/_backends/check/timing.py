@@ -6,9 +6,10 @@ from time import perf_counter
 
 import numpy as np
 
-from ..base import Backend
-from ..commands import Dispatch, Operation
-from ..timing import Laps, Passes, Reading, SynchronousStopwatch, work_of
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Dispatch, Operation
+from metalloid._backends.timing import Laps, Passes, Reading, SynchronousStopwatch, work_of
+
 from .replay import CheckReplay
 
 

@@ -5,8 +5,8 @@ import linecache
 import time
 from pathlib import Path
 
-from ..._findings import Checking
-from ..commands import Dispatch
+from metalloid._backends.commands import Dispatch
+from metalloid._findings import Checking
 
 _PACKAGE = Path(__file__).parents[2]
 _OURS, _DEMOS = f"{_PACKAGE}/", f"{_PACKAGE / '_demos'}/"

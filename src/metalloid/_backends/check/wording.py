@@ -6,8 +6,9 @@ import linecache
 import os
 from collections.abc import Hashable, Sequence
 
-from ..._findings import Checking, Finding
-from ..._msl.types import Pointer, Type
+from metalloid._findings import Checking, Finding
+from metalloid._msl.types import Pointer, Type
+
 from .objects import Subject, member_at
 from .runner import Run
 

@@ -4,20 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..._msl.compiler import Entry
-from ..._msl.host import Processor, this_processor
-from ..._msl.ir import thread
-from ..._msl.ir.arithmetic import expand_saturation
-from ..._msl.ir.glue import constants, load_glue, without_convergence
-from ..._msl.ir.module import Module
-from ..._msl.ir.rendezvous import BARRIER, count_meetings, keep_meetings_rolled, number_rendezvous
-from ..._msl.ir.reordering import order_cannot_show
-from ..._msl.ir.resume import make_resumable
-from ..._msl.ir.slots import Slot
-from ..._msl.ir.sums import queue_sums, redirect_sums
-from ..._msl.ir.unrolling import without_short_loops
-from ..._msl.llvm import Machine
-from ..block import Layout, Variant, usual_variant
+from metalloid._backends.block import Layout, Variant, usual_variant
+from metalloid._msl.compiler import Entry
+from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.slots import Slot
+from metalloid._msl.passes import thread
+from metalloid._msl.passes.arithmetic import expand_saturation
+from metalloid._msl.passes.privatize_atomics import queue_sums, redirect_sums
+from metalloid._msl.passes.rendezvous import BARRIER, count_meetings, keep_meetings_rolled, number_rendezvous
+from metalloid._msl.toolchain.glue import constants, load_glue, without_convergence
+from metalloid._msl.toolchain.jit import Processor, this_processor
+from metalloid._msl.toolchain.llvm import Machine
+
+from .passes.independence import order_cannot_show
+from .passes.state_machine import make_resumable
+from .passes.unroll import without_short_loops
 from .pool import THREADGROUP_CAPACITY
 
 RUN = "__mt_run"

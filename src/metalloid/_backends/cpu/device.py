@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import DeviceError
-from ..._msl.compiler import Entry
-from ..._msl.host import this_processor
-from ..base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
-from ..block import Variant, usual_variant
-from ..commands import Command, Copy, Dispatch, Fill, Operation, Region, walk
-from ..programs import Programs
+from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
+from metalloid._backends.block import Variant, usual_variant
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, walk
+from metalloid._backends.programs import Programs
+from metalloid._errors import DeviceError
+from metalloid._msl.compiler import Entry
+from metalloid._msl.toolchain.jit import this_processor
+
 from .faults import LAYOUTS
 from .memory import ArrayMemory, bytes_of
 from .pool import the_pool
@@ -24,7 +25,7 @@ from .replay import CpuReplay
 from .sharing import HostSharing
 
 if TYPE_CHECKING:
-    from ..timing import Stopwatch
+    from metalloid._backends.timing import Stopwatch
 
 _SMALL_FILL = 64 << 10  # bytes that take less time to set than a replay takes to build
 

@@ -7,9 +7,9 @@ import struct
 import sys
 from typing import NamedTuple
 
-from ..._errors import KernelError
-from ..._msl.signature import Signature
-from ..assertions import TRY_THE_CHECKER
+from metalloid._backends.assertions import TRY_THE_CHECKER
+from metalloid._errors import KernelError
+from metalloid._msl.signature import Signature
 
 STACK_BYTES = 8 << 20
 _NEAR_NULL = 1 << 16

@@ -5,9 +5,10 @@ import gc
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import DeviceError
-from ..base import Memory
-from ..commands import Region
+from metalloid._backends.base import Memory
+from metalloid._backends.commands import Region
+from metalloid._errors import DeviceError
+
 from .fences import Slot, release_unused
 
 _ALIGNMENT = 256

@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..._msl.host import load_runtime
-from ..assertions import Assertions
+from metalloid._backends.assertions import Assertions
+from metalloid._msl.toolchain.jit import load_runtime
+
 from .faults import STACK_BYTES, Fault, describe_platform
 from .fences import Fenced
 from .memory import HostMemory, out_of_memory

@@ -7,13 +7,14 @@ import weakref
 from dataclasses import replace
 from math import prod
 
-from ..._msl import cache
-from ..._msl.compiler import Entry
-from ..._msl.host import LoadedCode, this_processor
-from ..assertions import REPORT_SYMBOL
-from ..base import Program
-from ..block import Layout, Variant
-from ..commands import Dispatch, Grid
+from metalloid._backends.assertions import REPORT_SYMBOL
+from metalloid._backends.base import Program
+from metalloid._backends.block import Layout, Variant
+from metalloid._backends.commands import Dispatch, Grid
+from metalloid._msl.compiler import Entry
+from metalloid._msl.toolchain import cache
+from metalloid._msl.toolchain.jit import LoadedCode, this_processor
+
 from .faults import overflow_error
 from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, the_pool
 

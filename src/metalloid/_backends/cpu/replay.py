@@ -4,9 +4,8 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 
-from ..._msl.types import align_up
-from ..base import Replay
-from ..commands import (
+from metalloid._backends.base import Replay
+from metalloid._backends.commands import (
     Advance,
     Command,
     Copy,
@@ -20,6 +19,8 @@ from ..commands import (
     advances_of,
     walk,
 )
+from metalloid._msl.types import align_up
+
 from .memory import HostMemory
 from .pool import COST_BYTES, STEP, Kind, Pool
 from .program import CpuProgram

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..base import Backend, Memory
-from ..commands import Region
-from ..sharing import CPU, HOST_KINDS, Loan, Place, Sharing, bytes_at
+from metalloid._backends.base import Backend, Memory
+from metalloid._backends.commands import Region
+from metalloid._backends.sharing import CPU, HOST_KINDS, Loan, Place, Sharing, bytes_at
+
 from .memory import HostMemory
 
 

@@ -7,9 +7,18 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..base import Backend, Replay, Shortcut
-from ..commands import Advance, Command, Fill, Loop, Operation, Tiled
-from ..timing import Laps, Passes, Reading, SynchronousStopwatch, Work, native_clock, work_of
+from metalloid._backends.base import Backend, Replay, Shortcut
+from metalloid._backends.commands import Advance, Command, Fill, Loop, Operation, Tiled
+from metalloid._backends.timing import (
+    Laps,
+    Passes,
+    Reading,
+    SynchronousStopwatch,
+    Work,
+    native_clock,
+    work_of,
+)
+
 from .memory import HostMemory
 from .pool import STEP, Kind, Pool
 from .replay import CpuReplay

@@ -9,7 +9,8 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._msl import cache
+from metalloid._msl.toolchain import cache
+
 from .driver import Gpu, check, cu
 from .program import LAUNCH
 
@@ -21,8 +22,8 @@ _LONGEST_POLL = 0.02
 
 
 def stamp_ptx(architecture: int) -> str:
-    from ..._msl import llvm
-    from ..._msl.ir.glue import constants, load_glue, ptx_entry
+    from metalloid._msl.toolchain import llvm
+    from metalloid._msl.toolchain.glue import constants, load_glue, ptx_entry
 
     target = llvm.machine("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78")
     modules = (

@@ -3,18 +3,19 @@
 import re
 from pathlib import Path
 
-from ..._msl import clang, llvm
-from ..._msl.compiler import Entry
-from ..._msl.ir import thread
-from ..._msl.ir.copies import widen_copies
-from ..._msl.ir.fetching import split_off_loads
-from ..._msl.ir.glue import constants, load_glue, ptx_entry
-from ..._msl.ir.module import Module
-from ..._msl.ir.rendezvous import BARRIER, number_rendezvous
-from ..._msl.ir.sums import redirect_sums
-from ..._msl.ir.uniformity import lanes_stay_together
-from ..assertions import REPORT_SYMBOL
-from ..block import Layout, Variant, usual_variant
+from metalloid._backends.assertions import REPORT_SYMBOL
+from metalloid._backends.block import Layout, Variant, usual_variant
+from metalloid._msl.compiler import Entry
+from metalloid._msl.ir.module import Module
+from metalloid._msl.passes import thread
+from metalloid._msl.passes.privatize_atomics import redirect_sums
+from metalloid._msl.passes.rendezvous import BARRIER, number_rendezvous
+from metalloid._msl.toolchain import clang, llvm
+from metalloid._msl.toolchain.glue import constants, load_glue, ptx_entry
+
+from .passes.hoist_loads import split_off_loads
+from .passes.uniformity import lanes_stay_together
+from .passes.widen_memcpy import widen_copies
 from .shapes import MAX_THREADS, Form
 from .symbols import symbol_of
 

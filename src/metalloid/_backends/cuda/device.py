@@ -8,13 +8,24 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import DeviceError
-from ..._msl.compiler import Entry
-from ..base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
-from ..block import usual_variant
-from ..chunks import as_replayed
-from ..commands import Binding, Command, Copy, Dispatch, Fill, Loop, Operation, Region, Value
-from ..programs import Programs
+from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
+from metalloid._backends.block import usual_variant
+from metalloid._backends.chunks import as_replayed
+from metalloid._backends.commands import (
+    Binding,
+    Command,
+    Copy,
+    Dispatch,
+    Fill,
+    Loop,
+    Operation,
+    Region,
+    Value,
+)
+from metalloid._backends.programs import Programs
+from metalloid._errors import DeviceError
+from metalloid._msl.compiler import Entry
+
 from .driver import Gpu, check, count_gpus, cu
 from .memory import Allocator, memsets
 from .program import CudaProgram
@@ -23,7 +34,7 @@ from .shapes import SPREAD_BLOCKS_PER_MULTIPROCESSOR
 from .sharing import CudaSharing
 
 if TYPE_CHECKING:
-    from ..timing import Stopwatch
+    from metalloid._backends.timing import Stopwatch
 
 _MAX_INLINE_BYTES = 3000  # with the grid, addresses and padding, within CUDA's 4 KB of kernel parameters
 _MEMSETS = {1: cu.cuMemsetD2D8Async, 2: cu.cuMemsetD2D16Async, 4: cu.cuMemsetD2D32Async}

@@ -8,8 +8,8 @@ from collections import deque
 from pathlib import Path
 from typing import Any
 
-from ..._errors import DeviceError, Error, KernelError
-from ..assertions import TRY_THE_CHECKER, Assertions
+from metalloid._backends.assertions import TRY_THE_CHECKER, Assertions
+from metalloid._errors import DeviceError, Error, KernelError
 
 try:
     from cuda.bindings import driver as cu
@@ -126,7 +126,7 @@ class Gpu:
         os.register_at_fork(after_in_child=self._disown)
 
     def _load_runtime(self) -> None:
-        from ..._msl.host import load_runtime
+        from metalloid._msl.toolchain.jit import load_runtime
 
         version = min(self.driver_version, _DRIVER_WITH_EDGE_DATA)
         calls = [int(check(cu.cuGetProcAddress(name.encode(), version, 0))[0]) for name in _NATIVE_CALLS]

@@ -4,9 +4,10 @@ import gc
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from ..._errors import DeviceError
-from ..base import Memory
-from ..commands import Fill
+from metalloid._backends.base import Memory
+from metalloid._backends.commands import Fill
+from metalloid._errors import DeviceError
+
 from .driver import Gpu, check, cu
 
 _LARGE_BYTES = 1 << 30

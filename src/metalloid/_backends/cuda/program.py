@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Iterable
 from math import prod
 
-from ..._errors import CompileError
-from ..._msl import cache
-from ..._msl.compiler import Entry
-from ..assertions import REPORT_SYMBOL
-from ..base import Program, Shortcut
-from ..block import GRID, Layout, Variant, pack_grid
-from ..commands import Dispatch
+from metalloid._backends.assertions import REPORT_SYMBOL
+from metalloid._backends.base import Program, Shortcut
+from metalloid._backends.block import GRID, Layout, Variant, pack_grid
+from metalloid._backends.commands import Dispatch
+from metalloid._errors import CompileError
+from metalloid._msl.compiler import Entry
+from metalloid._msl.toolchain import cache
+
 from .driver import Gpu, check, cu, raise_status
 from .shapes import MAX_THREADS, Form, Shape, as_coarse, as_groups, as_spread, is_whole
 from .symbols import symbol_of

@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..base import Backend
-from ..chunks import ChunkedReplay, Timed
-from ..commands import Command, Copy, Dispatch, Fill, Operation
+from metalloid._backends.base import Backend
+from metalloid._backends.chunks import ChunkedReplay, Timed
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation
+
 from .driver import NOT_READY, Gpu, check, cu, failure
 from .memory import memsets
 from .program import CudaProgram

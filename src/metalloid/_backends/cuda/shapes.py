@@ -6,7 +6,7 @@ from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
-from ..commands import Grid, Size
+from metalloid._backends.commands import Grid, Size
 
 MAX_THREADS = 1024
 SPREAD_BLOCKS_PER_MULTIPROCESSOR = 2

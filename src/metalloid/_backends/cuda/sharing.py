@@ -9,9 +9,10 @@ from collections import deque
 from threading import Lock
 from typing import Any
 
-from ..base import Memory
-from ..commands import Region
-from ..sharing import CUDA, CUDA_MANAGED, Loan, Place, Sharing
+from metalloid._backends.base import Memory
+from metalloid._backends.commands import Region
+from metalloid._backends.sharing import CUDA, CUDA_MANAGED, Loan, Place, Sharing
+
 from .driver import NOT_READY, Gpu, check, cu
 from .memory import GpuMemory
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ..._msl.compiler import Entry
+from metalloid._msl.compiler import Entry
 
 
 def symbol_of(entry: Entry) -> str:

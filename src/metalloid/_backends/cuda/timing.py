@@ -17,12 +17,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import Error
-from ..._msl.host import load_runtime
-from ..base import Replay, Shortcut
-from ..chunks import Chunk, Stretch
-from ..commands import Advance, Copy, Dispatch, Operation, Region
-from ..timing import Laps, Passes, Reading, Stopwatch, Work, native_clock, work_of
+from metalloid._backends.base import Replay, Shortcut
+from metalloid._backends.chunks import Chunk, Stretch
+from metalloid._backends.commands import Advance, Copy, Dispatch, Operation, Region
+from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, native_clock, work_of
+from metalloid._errors import Error
+from metalloid._msl.toolchain.jit import load_runtime
+
 from .clock import Clock
 from .driver import Gpu, check, cu, failure
 from .replay import Chain, CudaReplay

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._errors import ArgumentError
-from ..._msl.signature import Signature
-from ..._msl.types import Pointer, TextureType, align_up, as_array
-from ..commands import Binding, Image, Region, Sampling, Scratch, Several, Value, held_by
+from metalloid._backends.commands import Binding, Image, Region, Sampling, Scratch, Several, Value, held_by
+from metalloid._errors import ArgumentError
+from metalloid._msl.signature import Signature
+from metalloid._msl.types import Pointer, TextureType, align_up, as_array
+
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of
 

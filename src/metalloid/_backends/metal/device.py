@@ -9,11 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import CompileError, DeviceError
-from ..._formats import Format
-from ..._msl.compiler import Entry
-from ..base import Backend, Limits, Memory, Merging, Replay
-from ..commands import (
+from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay
+from metalloid._backends.commands import (
     Command,
     Dispatch,
     Draw,
@@ -26,6 +23,10 @@ from ..commands import (
     Value,
     walk,
 )
+from metalloid._errors import CompileError, DeviceError
+from metalloid._formats import Format
+from metalloid._msl.compiler import Entry
+
 from .driver import Gpu
 from .memory import Allocator, TextureMemory, bytes_of, memory_of
 from .program import Builder, MetalProgram
@@ -35,7 +36,7 @@ from .sharing import MetalSharing
 from .steps import Blit, Preparer, Step
 
 if TYPE_CHECKING:
-    from ..timing import Stopwatch
+    from metalloid._backends.timing import Stopwatch
 
 _LARGEST_INLINE_WRITE = 4096
 

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from ..._errors import DeviceError
+from metalloid._errors import DeviceError
 
 _OLDEST_MACOS = 14  # the first whose language has bfloat
 

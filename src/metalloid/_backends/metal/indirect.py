@@ -7,8 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
-from ..._msl.types import align_up
-from ..commands import VALUE_ALIGNMENT, Region
+from metalloid._backends.commands import VALUE_ALIGNMENT, Region
+from metalloid._msl.types import align_up
+
 from .arguments import usage
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._errors import DeviceError
-from ..._formats import Format
-from ..._msl.types import align_up
-from ..base import Memory
-from ..commands import Image, Region, Sampling, Size, TextureKind
+from metalloid._backends.base import Memory
+from metalloid._backends.commands import Image, Region, Sampling, Size, TextureKind
+from metalloid._errors import DeviceError
+from metalloid._formats import Format
+from metalloid._msl.types import align_up
+
 from .driver import Gpu
 
 # Work in flight keeps dropped arrays alive, and macOS would swap before it refused another. So the host, which can

@@ -8,19 +8,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from ..._errors import CompileError
-from ..._formats import Format
-from ..._msl.compiler import Compilation, Entry
-from ..._msl.constants import Constant
-from ..._msl.ir.annotations import Unit
-from ..._msl.types import Scalar, Vector
-from ..._observers import compiling
-from ..base import Program
+from metalloid._backends.base import Program
+from metalloid._errors import CompileError
+from metalloid._formats import Format
+from metalloid._msl.compiler import Compilation, Entry
+from metalloid._msl.reflect.annotations import Unit
+from metalloid._msl.reflect.constants import Constant
+from metalloid._msl.types import Scalar, Vector
+from metalloid._observers import compiling
+
 from .driver import Gpu, reason
 from .memory import pixel_format
 
 if TYPE_CHECKING:
-    from ..._msl.stages.kernels import Pipeline
+    from metalloid._msl.draw.kernels import Pipeline
 
 
 class ComputePipeline:
@@ -139,7 +140,7 @@ class Builder:
         return function
 
     def _new_library(self, compilation: Compilation, files: tuple[int, ...], appendix: str) -> Any:
-        from ..._msl.native import native_source
+        from .source import native_source
 
         source = native_source(compilation, files, appendix)
         options = self._compile_options(is_fast=compilation.options.math == "fast")

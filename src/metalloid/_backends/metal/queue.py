@@ -12,7 +12,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from ..._errors import DeviceError, KernelError
+from metalloid._errors import DeviceError, KernelError
+
 from . import interrupts
 from .driver import Gpu, reason
 from .memory import MetalMemory

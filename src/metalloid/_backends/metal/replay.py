@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequenc
 from functools import partial
 from time import perf_counter
 
-from ..base import Backend
-from ..chunks import ChunkedReplay, Timed
-from ..commands import Command, Operation
+from metalloid._backends.base import Backend
+from metalloid._backends.chunks import ChunkedReplay, Timed
+from metalloid._backends.commands import Command, Operation
+
 from . import interrupts
 from .driver import Gpu
 from .indirect import Indirect, Unfit

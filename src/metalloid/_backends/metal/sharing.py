@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from ..commands import Region
-from ..sharing import METAL, Loan, Sharing
+from metalloid._backends.commands import Region
+from metalloid._backends.sharing import METAL, Loan, Sharing
+
 from .driver import Gpu
 from .memory import SharedBuffer, memory_of
 from .queue import Queue

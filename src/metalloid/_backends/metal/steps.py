@@ -6,8 +6,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import prod
 
-from ..._errors import ArgumentError
-from ..commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value
+from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value
+from metalloid._errors import ArgumentError
+
 from .arguments import Arguments, usage
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, TextureMemory, memory_of

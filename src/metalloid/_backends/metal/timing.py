@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from time import perf_counter
 
-from ..base import Backend
-from ..commands import Operation
-from ..timing import Reading, Stopwatch
+from metalloid._backends.base import Backend
+from metalloid._backends.commands import Operation
+from metalloid._backends.timing import Reading, Stopwatch
+
 from .queue import Batch, Queue
 from .steps import Preparer
 

@@ -5,9 +5,9 @@ from functools import cache
 from math import gcd
 from pathlib import Path
 
-from ..._msl.compiler import Compilation
-from ..._msl.source import Options, Source
-from ..commands import Dispatch, Grid, Region, Value
+from metalloid._backends.commands import Dispatch, Grid, Region, Value
+from metalloid._msl.compiler import Compilation
+from metalloid._msl.source import Options, Source
 
 _MOST_THREADS = 1 << 28
 _GROUP = 256

@@ -1,1 +1,1 @@
-"""All reading and editing of LLVM IR text."""
+"""A model of LLVM IR text, and the questions that passes ask of it. It holds no pass."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from ..types import (
+from metalloid._msl.types import (
     SCALARS,
     Access,
     Atomic,
@@ -22,6 +22,7 @@ from ..types import (
     Type,
     Vector,
 )
+
 from .module import Module, split_list, unescape
 
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,]*?(?=,|\)$))')

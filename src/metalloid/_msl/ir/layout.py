@@ -2,7 +2,8 @@
 
 import re
 
-from ..types import align_up
+from metalloid._msl.types import align_up
+
 from .module import NAME, Module, split_list
 
 _PRIMITIVES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8}

@@ -1,0 +1,1 @@
+"""The IR passes that only the CPU runs. ../codegen.py has their order."""

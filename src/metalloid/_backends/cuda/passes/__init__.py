@@ -1,0 +1,1 @@
+"""The IR passes that only CUDA runs. ../codegen.py has their order."""

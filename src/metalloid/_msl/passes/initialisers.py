@@ -1,0 +1,70 @@
+"""Computes the program-scope constants that clang could not, since a GPU runs no constructors."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from metalloid._errors import CompileError
+from metalloid._msl.ir.layout import byte_string, measure, stated_alignment, variable_type
+from metalloid._msl.ir.lines import without_lines
+from metalloid._msl.ir.module import Module, mentioned_globals
+from metalloid._msl.toolchain import cache, clang
+
+from .extract import INITIALISER
+
+_SCRIPT = Path(clang.__file__).with_name("run_initialiser.py")
+_LIMITS = clang.Limits(seconds=20)
+
+
+def bake_initialisers(module: Module) -> None:
+    if INITIALISER not in module.functions:
+        return
+    from metalloid._msl.toolchain import jit
+
+    written = {
+        name: variable_type(module.variables[name])
+        for initialiser in mentioned_globals(module.functions[INITIALISER].source)[1:]
+        for name in mentioned_globals(str(module.functions[initialiser]))
+        if re.match(r"\S+ = internal (\w+ )*global ", module.variables.get(name, ""))
+    }
+    runnable = Module.parse(without_lines(str(module)))
+    for name in written:
+        runnable.variables[name] = runnable.variables[name].replace(" = internal ", " = ", 1)
+    exports = [INITIALISER, *written]
+    code = jit.this_processor().object_code(str(runnable), exports=exports)
+    request = json.dumps([code.hex(), {name: measure(module, type_)[0] for name, type_ in written.items()}])
+    values = json.loads(cache.cached("initialised", [request], lambda: _run_apart(request)))
+    for name, type_ in written.items():
+        if _holds_pointer(module, type_):
+            raise CompileError(
+                "error: a program-scope pointer whose initialiser is not a constant expression is not "
+                "supported.\nCompute the pointer inside the kernel."
+            )
+        data = byte_string(bytes.fromhex(values[name]))
+        alignment = max(measure(module, type_)[1], stated_alignment(module.variables[name]))
+        module.add(f"@{name} = internal constant {data}, align {alignment}")
+    del module.functions[INITIALISER]
+
+
+def _run_apart(request: str) -> bytes:
+    import llvmlite
+
+    command = [sys.executable, "-I", str(_SCRIPT), str(Path(llvmlite.__file__).parents[1]), INITIALISER]
+    try:
+        ending = clang.run_within_limits(command, request, _LIMITS)
+    except OSError as error:
+        raise CompileError(
+            f"Computing a program-scope constant needs to run {sys.executable}: {error}."
+        ) from None
+    if ending.status or ending.excess:
+        raise CompileError(
+            f"error: the initialiser of a program-scope constant {ending.excess or 'crashed'}.\n"
+            f"Look in it for an endless loop or a bad index. {ending.messages}".rstrip()
+        )
+    return ending.data
+
+
+def _holds_pointer(module: Module, type_: str) -> bool:
+    members = (module.types[name].partition(" = ")[2] for name in re.findall(r"%([\w.]+)", type_))
+    return "ptr" in type_ or any(_holds_pointer(module, member) for member in members)

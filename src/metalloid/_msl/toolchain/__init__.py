@@ -1,0 +1,1 @@
+"""Runs clang and LLVM, loads the code that they make, and caches their results."""

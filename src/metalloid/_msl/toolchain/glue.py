@@ -1,0 +1,57 @@
+"""The package's own C++ files, as IR that any of our targets can take."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from .clang import compile_glue
+
+_TARGET_SPECIFIC = re.compile(
+    r' "(?:target-cpu|target-features|frame-pointer)"="[^"]*"|,? comdat(?:\([^)]*\))?|^(?:target |\$).*'
+    r"|^!llvm\.(?:module\.flags|ident) .*| dso_local",
+    re.MULTILINE,
+)
+
+
+@cache
+def load_glue(path: Path, *, for_gpu: bool = False) -> str:
+    ir = _TARGET_SPECIFIC.sub("", compile_glue(path))
+    # `assume_safety` is meant as a permission. As an order it overrides the cost model, and warns when it fails.
+    ir = ir.replace('"llvm.loop.vectorize.enable", i1 true', '"llvm.loop.mustprogress"')
+    return ir if for_gpu else without_convergence(ir)
+
+
+def without_convergence(ir: str) -> str:
+    """clang marks every function for NVPTX as convergent, which on a CPU only keeps loops from being transformed."""
+    ir = re.sub(r" convergent\b", "", ir)
+    return re.sub(r"^(attributes #\d+ = \{) \}", r"\1 nounwind }", ir, flags=re.MULTILINE)
+
+
+def with_stack_probes(ir: str) -> str:
+    """A large frame then touches each of its pages, so it cannot step over the fence at a stack's end."""
+    return re.sub(
+        r"^(attributes #\d+ = \{)(?!.* naked )", r'\1 "probe-stack"="inline-asm"', ir, flags=re.MULTILINE
+    )
+
+
+def constants(**values: int) -> str:
+    """A module that defines `extern "C" const int __mt_<name>` for glue to read."""
+    return "".join(f"@__mt_{name} = constant i32 {int(value)}\n" for name, value in values.items())
+
+
+def pause(*, is_x86: bool) -> str:
+    """A module that defines `__mt_pause`, the processor's hint for a loop that spins."""
+    hint = "call void @llvm.x86.sse2.pause()" if is_x86 else "call void @llvm.aarch64.hint(i32 1)"
+    return f"define void @__mt_pause() alwaysinline {{\n  {hint}\n  ret void\n}}\n"
+
+
+def ptx_entry(symbol: str, block_bytes: int, alignment: int, max_threads: int | None) -> str:
+    """A CUDA kernel that takes the argument block by value and gives its address to `__mt_main`."""
+    bound = f' "nvvm.maxntid"="{max_threads}"' if max_threads else ""
+    block = f'ptr byval([{block_bytes} x i8]) align {alignment} "nvvm.grid_constant" %arguments'
+    return (
+        "declare void @__mt_main(ptr) convergent\n"
+        f"define ptx_kernel void @{symbol}({block}) convergent nounwind{bound} {{\n"
+        "  call void @__mt_main(ptr %arguments)\n"
+        "  ret void\n}\n"
+    )

@@ -1,0 +1,113 @@
+"""Machine code for this processor, and loading it into the process."""
+
+import ctypes
+import itertools
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite.binding as binding
+
+from metalloid._backends.cpu.passes.gathers import try_nearby
+from metalloid._errors import CompileError
+from metalloid._msl.ir.module import Module
+
+from . import cache as disk
+from . import clang, llvm
+from .glue import constants, load_glue, pause, with_stack_probes
+
+_HALF_CONVERSIONS = Path(__file__).with_name("half.cpp")
+_HALF_SYMBOLS = ("__truncsfhf2", "__extendhfsf2")
+_LIBRARIES_PER_JIT = 32
+_library_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    cpu: str
+    features: str = ""
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    def machine(self) -> llvm.Machine:
+        return llvm.machine(self.triple, self.cpu, self.features)
+
+    def linked(self, *modules: str, exports: Collection[str]) -> llvm.Parsed:
+        modules += (pause(is_x86=self.is_x86), constants(is_x86=self.is_x86))
+        if self.is_x86 and "+f16c" not in self.features:
+            # Code generation adds the calls to these, after the optimiser would have dropped them.
+            modules += (load_glue(_HALF_CONVERSIONS),)
+            exports = (*exports, *_HALF_SYMBOLS)
+        return llvm.link(self.machine(), *modules, exports=exports)
+
+    def assembly(self, *modules: str, exports: Collection[str], may_gather: bool = False) -> str:
+        return self._compiled("-S", modules, exports, may_gather).decode()
+
+    def object_code(self, *modules: str, exports: Collection[str], may_gather: bool = False) -> bytes:
+        """`may_gather` takes a second run of clang, so that the vectorised code can be edited between the two."""
+        return self._compiled("-emit-obj", modules, exports, may_gather)
+
+    def _compiled(
+        self, action: str, modules: tuple[str, ...], exports: Collection[str], may_gather: bool
+    ) -> bytes:
+        """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code."""
+        target, options = (self.triple, self.cpu, self.features), ["-vectorize-loops", "-vectorize-slp"]
+        ir = with_stack_probes(str(self.linked(*modules, exports=exports)))
+        if may_gather and self.is_x86:
+            module = Module.parse(clang.compile_ir(ir, *target, ["-emit-llvm", *options]).decode())
+            try_nearby(module, has_avx512="+avx512f" in self.features.split(","))
+            ir, options = str(module), ["-disable-llvm-passes", "-Wno-override-module"]
+        return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"])
+
+
+@cache
+def this_processor() -> Processor:
+    features = binding.get_host_cpu_features().flatten()
+    return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+@lru_cache(maxsize=1)
+def _jit(generation: int) -> Any:
+    """A JIT keeps some kilobytes for each library that it ever loaded, so now and then a new one takes over."""
+    return binding.create_lljit_compiler(this_processor().machine(), use_jit_link=True)
+
+
+class LoadedCode:
+    """Object code in memory, until the last reference to this goes."""
+
+    def __init__(self, code: bytes, exports: Collection[str]) -> None:
+        builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name in exports:
+            builder.export_symbol(name)
+        number = next(_library_numbers)
+        self._jit = _jit(number // _LIBRARIES_PER_JIT)  # must outlive the tracker, also at exit
+        try:
+            self._tracker = builder.link(self._jit, f"metalloid{number}")
+        except RuntimeError as error:
+            raise CompileError(
+                f"The kernel's machine code could not be loaded: {error}.\n"
+                "Look for a type or a built-in function that Metal does not have."
+            ) from None
+
+    def address(self, name: str) -> int:
+        return int(self._tracker[name])
+
+    def function(self, name: str, result: Any, *parameters: Any) -> Any:
+        """A callable that releases the GIL. It does not keep this object alive."""
+        return ctypes.CFUNCTYPE(result, *parameters)(self.address(name))
+
+
+def load_runtime(path: Path, exports: Collection[str]) -> LoadedCode:
+    """Compiles and loads one of the package's C++ files."""
+    processor = this_processor()
+    code = disk.cached(
+        "runtime",
+        [path.read_bytes(), repr(processor)],
+        lambda: processor.object_code(load_glue(path), exports=exports),
+    )
+    return LoadedCode(code, exports)

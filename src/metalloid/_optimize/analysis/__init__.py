@@ -1,0 +1,1 @@
+"""Finds which memory each thread of a dispatch touches, and so which threads depend on each other."""
