@@ -32,6 +32,7 @@ from ._observers import OBSERVERS, compiling
 from ._recording import recording_on
 from ._sampler import Sampler, make_sampler
 from ._texture import Texture, make_texture
+from ._util import after_fork
 
 _opened: dict[tuple[str, int], Device] = {}
 _opening = Lock()
@@ -324,5 +325,4 @@ def _renew_lock() -> None:
     _opening = Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
+after_fork(_renew_lock)

@@ -16,6 +16,7 @@ from ._constants import pack_constants
 from ._errors import ArgumentError
 from ._kernel import Parameter
 from ._msl.reflect.constants import fingerprint
+from ._util import BoundedDict
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -35,7 +36,7 @@ class Function:
         self._device = device
         self._function = function
         self._pipelines: WeakKeyDictionary[Function, Pipeline] = WeakKeyDictionary()  # by vertex function
-        self._specialisations: dict[str, Function] = {}
+        self._specialisations = BoundedDict[str, Function](_MOST_SPECIALISATIONS)
 
     @property
     def name(self) -> str:
@@ -61,8 +62,6 @@ class Function:
         key = fingerprint(packed)
         specialised = self._specialisations.get(key)
         if specialised is None:
-            if len(self._specialisations) >= _MOST_SPECIALISATIONS:
-                self._specialisations.clear()
             kept = (constant for constant in function.own_constants if constant not in packed)
             specialised = Function(self._device, replace(function, own_constants=(*kept, *packed)))
             self._specialisations[key] = specialised

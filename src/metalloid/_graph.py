@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from threading import Lock
@@ -17,6 +16,7 @@ from ._errors import ArgumentError
 from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
 from ._recording import OPEN, Bound, Recording, recording_on
+from ._util import after_fork
 
 if TYPE_CHECKING:
     from ._backends.base import Replay
@@ -170,5 +170,4 @@ def _renew_locks() -> None:
         graph._lock = Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_locks)
+after_fork(_renew_locks)

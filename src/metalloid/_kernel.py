@@ -22,6 +22,7 @@ from ._msl.reflect.constants import fingerprint
 from ._msl.types import align_up
 from ._recording import OPEN, recording_on
 from ._texture import Texture
+from ._util import BoundedDict
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -60,9 +61,9 @@ class Kernel:
             isinstance(binder, ScratchBinder) for binder in self._binders
         )
         # Both by the grid as the caller gave it: see `grid_key`.
-        self._grids: dict[Hashable, Grid] = {}
-        self._routes: dict[Hashable, Route] = {}
-        self._specialisations: dict[str, Kernel] = {}
+        self._grids = BoundedDict[Hashable, Grid](_MOST_GRIDS)
+        self._routes = BoundedDict[Hashable, Route](_MOST_GRIDS)
+        self._specialisations = BoundedDict[str, Kernel](_MOST_SPECIALISATIONS)
 
     @property
     def name(self) -> str:
@@ -92,8 +93,6 @@ class Kernel:
         key = fingerprint(packed)
         kernel = self._specialisations.get(key)
         if kernel is None:
-            if len(self._specialisations) >= _MOST_SPECIALISATIONS:
-                self._specialisations.clear()
             kernel = self._specialisations[key] = make_kernel(self._device, self._entry.specialised(packed))
         return kernel
 
@@ -167,9 +166,6 @@ class Kernel:
         self._entry.require_constants()
         grid = make_grid(self._signature, self._device.limits, self._built_limit, *extents)
         if grid is not None and key is not None:
-            if len(self._grids) >= _MOST_GRIDS:
-                self._grids.clear()
-                self._routes.clear()
             self._grids[key] = grid
         return grid
 

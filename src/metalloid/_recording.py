@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from threading import get_ident
 from typing import TYPE_CHECKING
 
 from ._backends.commands import Advance, Command, Loop
+from ._util import after_fork
 
 if TYPE_CHECKING:
     from ._arguments.packing import Packer
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 # is empty.
 OPEN: dict[int, list[Recording]] = {}
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=OPEN.clear)
+after_fork(OPEN.clear)
 
 
 @dataclass(frozen=True)

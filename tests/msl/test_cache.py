@@ -1,13 +1,10 @@
 import os
 import stat
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from metalloid._msl.toolchain import cache, locate
-
-posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
 
 @pytest.fixture
@@ -82,7 +79,6 @@ def test_a_failed_write_leaves_nothing_behind(folder, monkeypatch):
     assert entries(folder) == []
 
 
-@posix_only
 def test_entries_are_private_and_others_are_ignored(folder):
     fetch(b"first")
     (entry,) = entries(folder)

@@ -61,7 +61,6 @@ def test_a_runaway_is_stopped(monkeypatch, program, limits, message):
         clang.run([], subject="a.metal", limits=limits)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="memory is not capped on Windows")
 def test_memory_is_capped():
     doubling = "".join(f"#define A{n + 1} F(A{n} A{n})\n" for n in range(23))
     with pytest.raises(CompileError, match="memory"):

@@ -27,6 +27,7 @@ from metalloid._live import Counter
 from metalloid._msl.types import FixedArray, Pointer, Scalar, TextureType, Type, resources_in
 from metalloid._recording import Recording, Use
 from metalloid._texture import Texture
+from metalloid._util import BoundedDict
 
 from .dtypes import check_alignment, check_array, takes_any_dtype
 from .host import is_tensor, native
@@ -94,7 +95,9 @@ class BufferBinder(Binder):
         assert isinstance(pointer, Pointer)
         self.pointer = pointer
         self.packer = packer_for(pointer.target)
-        self.accepted_tags: set[object] = set()  # of the arrays that have passed the checks
+        self.accepted_tags = BoundedDict[object, None](
+            _MOST_TAGS
+        )  # of the arrays that have passed the checks
         self._writable = pointer.writable
         self._is_argument_buffer = any(resources_in(pointer.target))
         self._may_take_number = not member and not pointer.reference and isinstance(pointer.target, Scalar)
@@ -174,9 +177,7 @@ class BufferBinder(Binder):
             )
         check_array(self.pointer, array.dtype, array.shape)
         check_alignment(self.pointer.target, array._region.memory.address, array._region.offset)
-        if len(self.accepted_tags) >= _MOST_TAGS:
-            self.accepted_tags.clear()
-        self.accepted_tags.add(array._tag)
+        self.accepted_tags[array._tag] = None
 
     def _bind_numpy(self, array: NDArray[Any], call: Call) -> Binding:
         if array.dtype.hasobject:

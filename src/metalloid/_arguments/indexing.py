@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import TYPE_CHECKING
 
 from metalloid._msl.toolchain import cache
@@ -20,9 +19,9 @@ def is_written(entry: Entry, position: int) -> bool:
 
 
 def _positions(entry: Entry, use: str) -> list[int]:
-    def find() -> bytes:
+    def find() -> list[int]:
         from metalloid._msl.passes.parameter_uses import indexed_positions, written_positions
 
-        return json.dumps((indexed_positions if use == "indexed" else written_positions)(entry.ir())).encode()
+        return (indexed_positions if use == "indexed" else written_positions)(entry.ir())
 
-    return list(json.loads(cache.cached(use, [entry.key], find)))
+    return list(cache.cached_json(use, [entry.key], find))

@@ -16,7 +16,7 @@ Object* PyTuple_Pack(long, ...);
 Object* PyTuple_GetItem(Object*, long);
 int PyTuple_SetItem(Object*, long, Object*);
 long PyTuple_Size(Object*);
-int PySet_Contains(Object*, Object*);
+int PyDict_Contains(Object*, Object*);
 Object* PyLong_FromLong(long);
 long PyLong_AsLongAndOverflow(Object*, int*);
 double PyFloat_AsDouble(Object*);
@@ -44,7 +44,7 @@ Shared __mt_shared;
 
 enum Kind : long { array, integer, real, other, texture };
 
-// One for each parameter. `helper` is the set of an array's or a texture's accepted tags, or else packs the
+// One for each parameter. `helper` has an array's or a texture's accepted tags as its keys, or else packs the
 // argument. For a texture, `low` says whether the kernel may read it, and `high` whether it may write it.
 struct Step {
     Kind kind;
@@ -104,7 +104,7 @@ static bool place(const Step& step, Object* argument, char* launch) {
     int overflow;
     if (step.kind == array || step.kind == texture) {
         const Owned tag = PyObject_GetAttr(argument, __mt_shared.tag);
-        if (!tag || PySet_Contains(step.helper, tag) != 1) return false;
+        if (!tag || PyDict_Contains(step.helper, tag) != 1) return false;
         const Owned address = PyObject_GetAttr(argument, __mt_shared.address);
         if (!address) return false;
         const long value = PyLong_AsLongAndOverflow(address, &overflow);

@@ -66,7 +66,7 @@ def make_route(binders: Sequence[Binder], bindings: Sequence[Binding], shortcut:
             if isinstance(packer, IntegerPacker):
                 kind, low, high = _INTEGER, packer.low, min(packer.high, 2**63 - 1)
         elif isinstance(binding, Image) and isinstance(texture := binder.site.parameter.type, TextureType):
-            kind, helper = _TEXTURE, {tag_of(binder.device, binding.kind, binding.format, binding.size)}
+            kind, helper = _TEXTURE, {tag_of(binder.device, binding.kind, binding.format, binding.size): None}
             low, high = texture.readable, texture.writable
         else:
             kind, helper = _OTHER, partial(_unchanged, binder, binding)

@@ -26,7 +26,8 @@ from metalloid._msl.ir.slots import (
     Slot,
     Spread,
 )
-from metalloid._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vector, align_up, as_array
+from metalloid._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vector, as_array
+from metalloid._util import align_up
 
 from . import linear
 from .commands import Binding, Dispatch, Grid, Image, Region, Sampling, Scratch, Several, Value

@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .base import Backend, Memory, Replay
 from .commands import (

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from metalloid._util import ceil_div
+
 if TYPE_CHECKING:
     from metalloid._formats import Format
     from metalloid._msl.compiler import Entry
@@ -137,7 +139,7 @@ class Grid:
 
     @property
     def groups(self) -> Size:
-        x, y, z = (-(-threads // group) for threads, group in zip(self.threads, self.group, strict=True))
+        x, y, z = (ceil_div(threads, group) for threads, group in zip(self.threads, self.group, strict=True))
         return x, y, z
 
     @property

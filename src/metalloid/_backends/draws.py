@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from metalloid._util import ceil_div
+
 from .commands import Dispatch, Draw, Grid, Primitive, Region, Sampling, Value, resources_of
 
 if TYPE_CHECKING:
@@ -38,7 +40,9 @@ def as_dispatches(draw: Draw, allocate: Callable[[int], Memory]) -> tuple[Dispat
     row_threads = height // _ROWS_PER_THREAD + 1
     setup_grid = Grid((row_threads, triangles, 1), (min(row_threads, 64), 1, 1))
     pass_ = _PASS.pack(width, height, triangles, draw.primitive == "triangle_strip", pipeline.slot_count)
-    pixel_threads = (4 * -(-width // 2), -(-height // 2), 1) if pipeline.in_quads else (width, height, 1)
+    pixel_threads = (
+        (4 * ceil_div(width, 2), ceil_div(height, 2), 1) if pipeline.in_quads else (width, height, 1)
+    )
     pixel_bindings = (
         *draw.fragment_bindings,
         draw.target,

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from metalloid._errors import CompileError
+from metalloid._util import BoundedDict, align_up
 
 from .frontend.preprocess import preprocess
 from .frontend.translate import Translator
@@ -24,7 +25,7 @@ from .reflect.kernels import builtin_attribute, read_signature
 from .reflect.overloads import FOR_THREAD
 from .source import Options, Source
 from .specialisation import Definition, Specialisation
-from .types import Struct, Type, align_up
+from .types import Struct, Type
 
 _MOST_GENERATED = 64
 _REFUSED_STAGES = {"mesh": "mesh shaders", "object": "mesh shaders", "intersection": "ray tracing"}
@@ -142,7 +143,7 @@ class Compilation:
         # Which file a unit was compiled from. A file has another unit for each kernel built on demand.
         self._files = weakref.WeakKeyDictionary({unit: number for number, unit in enumerate(self._units)})
         self._entries: dict[str, Entry] = {}
-        self._generated: dict[Hashable, Entry] = {}
+        self._generated = BoundedDict[Hashable, Entry](_MOST_GENERATED)
         self._homes: dict[str, tuple[Unit, str | None]] = {}  # an instance of a template has no symbol yet
         self.refused: dict[str, str] = {}  # the error of each entry point that needs what is not supported
         self.stage_functions: dict[str, StageFunction] = {}
@@ -210,11 +211,10 @@ class Compilation:
         key = self._files[beside], text, name, tuple((each.index, each.data) for each in constants)
         if entry := self._generated.get(key):
             return entry
-        if len(self._generated) >= _MOST_GENERATED:
-            self._generated.clear()
         translator = self._translators[self._files[beside]].with_appendix(text)
         entry = Entry(self, replace(self._compile_kernel(beside, translator, name), appendix=text), constants)
-        return self._generated.setdefault(key, entry)
+        self._generated[key] = entry
+        return entry
 
     def files_for(self, home: Unit) -> tuple[int, ...]:
         """The numbers of the unit's file and then of those that it must be linked with."""

@@ -1,6 +1,5 @@
 """What becomes of an entry point once its function constants have values."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -101,7 +100,7 @@ class Specialisation:
 
     def _remembered(self, what: str, compute: Callable[[], object]) -> Any:
         """Folding needs LLVM, which a warm start must not load."""
-        return json.loads(cache.cached("folded", [self.key, what], lambda: json.dumps(compute()).encode()))
+        return cache.cached_json("folded", [self.key, what], compute)
 
 
 def _unset_names(extract: Extract) -> list[str]:

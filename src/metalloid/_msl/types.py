@@ -230,7 +230,3 @@ def resources_in(type_: Type) -> Iterator[Resource]:
 def as_array(type_: Type) -> FixedArray:
     """Any other type is an array of one."""
     return type_ if isinstance(type_, FixedArray) else FixedArray(type_, 1)
-
-
-def align_up(offset: int, alignment: int) -> int:
-    return -(-offset // alignment) * alignment

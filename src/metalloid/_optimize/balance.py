@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metalloid._backends.base import Merging
-from metalloid._msl.types import align_up
+from metalloid._util import align_up, ceil_div
 
 _SIMD_WIDTH = 32
 _NO_LIMIT = 1 << 32
@@ -31,7 +31,7 @@ class Load:
     def with_stage(self, threads: int, work: float) -> Load:
         """More than a unit's share is worth giving it only while that takes less time than a launch."""
         merging = self.merging
-        largest = max(-(-threads // merging.units), int(merging.launch_work / work), _SIMD_WIDTH)
+        largest = max(ceil_div(threads, merging.units), int(merging.launch_work / work), _SIMD_WIDTH)
         is_heavy = largest < threads
         return Load(
             merging,
@@ -65,6 +65,6 @@ class Load:
         whole_simd_groups, units = wanted // _SIMD_WIDTH * _SIMD_WIDTH, self.merging.units
         if self.merging.by_wrapper or self.threads <= units * whole_simd_groups:
             return whole_simd_groups
-        rounds = -(-self.threads // (units * wanted))
-        even = -(-self.threads // (units * rounds))
+        rounds = ceil_div(self.threads, units * wanted)
+        even = ceil_div(self.threads, units * rounds)
         return align_up(even, _SIMD_WIDTH if even >= 512 else 8)

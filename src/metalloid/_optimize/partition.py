@@ -1,6 +1,5 @@
 """Cuts consecutive dispatches into the longest runs that can be merged."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -39,11 +38,11 @@ def partition(dispatches: Sequence[Dispatch], merging: Merging, budget: Budget) 
     if sum(stage.threads for stage in fit) < _THREADS_WORTH_CACHING:
         return analyse()
 
-    def analyse_and_store() -> bytes:
+    def analyse_and_count() -> tuple[list[Part], int]:
         before = budget.work
-        stored = json.dumps([analyse(), before - budget.work])
-        budget.work = before
-        return stored.encode()
+        parts = analyse()
+        spent, budget.work = before - budget.work, before
+        return parts, spent
 
     numbers = {stage: number for number, stage in enumerate(fit)}
     windows = [(each.nbytes, each.start, each.end, each.grain, each.writable) for each in stages.windows]
@@ -51,7 +50,7 @@ def partition(dispatches: Sequence[Dispatch], merging: Merging, budget: Budget) 
     key: list[str | bytes] = [repr((merging, budget, windows, order))]
     key += (part for stage in fit for part in (stage.dispatch.entry.key, stage.block))
     key.append(repr(list(_families(fit, merging))))
-    parts, spent = json.loads(cache.cached("plan", key, analyse_and_store))
+    parts, spent = cache.cached_json("plan", key, analyse_and_count)
     budget.work -= spent
     return [
         Part(length, tile, barriers, work, obstacle and Obstacle(obstacle[0], Site(*obstacle[1])))

@@ -1,6 +1,5 @@
 """Chooses the buffers whose atomic adds go to private copies."""
 
-import json
 import weakref
 from dataclasses import replace
 from typing import NamedTuple
@@ -74,17 +73,17 @@ def _reaches(binding: Binding, region: Region) -> bool:
 
 def _sums(entry: Entry) -> _Sums:
     if entry not in _found:
-        _found[entry] = _Sums(*json.loads(cache.cached("sums", [entry.key], lambda: _analyse(entry))))
+        _found[entry] = _Sums(*cache.cached_json("sums", [entry.key], lambda: _analyse(entry)))
     return _found[entry]
 
 
-def _analyse(entry: Entry) -> bytes:
+def _analyse(entry: Entry) -> _Sums:
     from metalloid._msl.passes import privatize_atomics, thread
     from metalloid._msl.passes.rendezvous import number_rendezvous
     from metalloid._msl.toolchain.jit import this_processor
 
     if not privatize_atomics.has_atomic_updates(entry.extract.module):
-        return json.dumps(_Sums({}, False, False)).encode()
+        return _Sums({}, False, False)
     variant = usual_variant(entry)
     slots = Layout(entry, variant.inline).slots
     module = thread.thread_module(entry, this_processor().machine(), slots, {})
@@ -95,4 +94,4 @@ def _analyse(entry: Entry) -> bytes:
         and not thread.uses_threadgroup_memory(module)
         and not number_rendezvous(module)
     )
-    return json.dumps(_Sums(kinds, is_light, privatize_atomics.adds_may_be_rare(module))).encode()
+    return _Sums(kinds, is_light, privatize_atomics.adds_may_be_rare(module))

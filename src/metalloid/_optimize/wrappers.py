@@ -27,7 +27,8 @@ from metalloid._backends.commands import (
     Value,
 )
 from metalloid._msl.signature import Builtin
-from metalloid._msl.types import Pointer, Type, Vector, align_up
+from metalloid._msl.types import Pointer, Type, Vector
+from metalloid._util import align_up, ceil_div
 
 from .analysis.tracers import float_spans
 
@@ -206,7 +207,7 @@ class Wrapper:
     def _fixed_value(self, value: Value, type_: Type) -> str:
         if (value, type_) not in self._places:
             floats = {offset // 4 for span in float_spans(type_) for offset in span}
-            words = ["float" if word in floats else "uint" for word in range(-(-len(value.data) // 4))]
+            words = ["float" if word in floats else "uint" for word in range(ceil_div(len(value.data), 4))]
             name = self._field(value.data, words, type_.alignment)
             self._places[value] = self._places[value, type_] = f"(constant char*)&{name}"
         return self._places[value, type_]

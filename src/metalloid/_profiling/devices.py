@@ -1,6 +1,5 @@
 """What profiles keep of each device from one to the next."""
 
-import os
 import statistics
 from functools import cache
 from threading import Lock
@@ -9,6 +8,7 @@ from metalloid._backends.base import Backend
 from metalloid._backends.commands import Copy, Fill, Region
 from metalloid._backends.timing import Reading, Stopwatch
 from metalloid._errors import Error
+from metalloid._util import after_fork
 
 from .records import device_seconds
 
@@ -55,5 +55,4 @@ def _start_afresh() -> None:
     _stopwatches.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+after_fork(_start_afresh)

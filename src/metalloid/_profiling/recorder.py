@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -19,6 +18,7 @@ from metalloid._errors import Error
 from metalloid._kernel import Kernel
 from metalloid._observers import OBSERVERS
 from metalloid._texture import Texture
+from metalloid._util import after_fork
 
 from .ledger import Ledger
 from .records import Span
@@ -184,5 +184,4 @@ def _stop_in_child() -> None:
         recorder.uninstall()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_stop_in_child)
+after_fork(_stop_in_child)

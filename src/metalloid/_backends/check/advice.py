@@ -9,6 +9,7 @@ import numpy as np
 
 from metalloid._backends.commands import Region
 from metalloid._findings import Checking, Finding
+from metalloid._util import ceil_div
 
 from .memory import WatchedMemory
 from .objects import Subject
@@ -130,7 +131,7 @@ class _Advice(Wording):
         if not note_filled(span, self.checking) or not isinstance(memory, WatchedMemory):
             return
         coverage = memory.coverage = memory.coverage or Coverage(span.offset, span.offset + span.nbytes)
-        length, reached = length_of(subject), -(-record.high // record.element)
+        length, reached = length_of(subject), ceil_div(record.high, record.element)
         is_small = reached <= _COVERED_SHARE * length and length - reached >= _LEAST_UNWRITTEN
         by_all = 2 * record.writers >= threads and not self.run.totals.updates
         if is_excused or not is_small or not by_all or record.low > span.nbytes:

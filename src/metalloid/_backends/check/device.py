@@ -19,6 +19,7 @@ from metalloid._errors import DeviceError
 from metalloid._findings import Checking
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain.jit import this_processor
+from metalloid._util import after_fork
 
 from .advice import advise, note_filled
 from .diagnoses import diagnose
@@ -55,7 +56,7 @@ class CheckBackend(Backend):
         address = ctypes.addressof(self._failure)
         self._assertions = Assertions(address, address, "The device's .findings may show what led to it.")
         self._renew_lock()
-        os.register_at_fork(after_in_child=self._renew_lock)
+        after_fork(self._renew_lock)
 
     def _renew_lock(self) -> None:
         self._lock = threading.Lock()

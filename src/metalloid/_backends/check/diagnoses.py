@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 
 from metalloid._findings import Checking
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .objects import Subject
 from .racing import Races

@@ -7,7 +7,7 @@ import weakref
 from collections import defaultdict, deque
 from functools import cache
 
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 # Published kernels often run a little past the end of a buffer, which on a GPU is usually harmless.
 _SLACK = 64 << 10

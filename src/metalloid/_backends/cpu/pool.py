@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from metalloid._backends.assertions import Assertions
 from metalloid._msl.toolchain.jit import load_runtime
+from metalloid._util import after_fork, ceil_div
 
 from .faults import STACK_BYTES, Fault, describe_platform
 from .fences import Fenced
@@ -48,7 +49,7 @@ def core_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
+        cores = min(cores, ceil_div(quota, period))
     except (OSError, ValueError):  # not Linux, or no quota
         pass
     return min(cores, _MAX_WORKERS)
@@ -82,7 +83,7 @@ class Pool:
         self._stacks = self._for_each_worker(STACK_BYTES)
         self._scratch, self._scratch_bytes = self._for_each_worker(THREADGROUP_CAPACITY), THREADGROUP_CAPACITY
         self._forget_workers()
-        os.register_at_fork(after_in_child=self._forget_workers)
+        after_fork(self._forget_workers)
 
     def _forget_workers(self) -> None:
         self.lock = threading.RLock()

@@ -19,7 +19,7 @@ from metalloid._backends.commands import (
     advances_of,
     walk,
 )
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .memory import HostMemory
 from .pool import COST_BYTES, STEP, Kind, Pool

@@ -10,6 +10,7 @@ from typing import Any
 
 from metalloid._backends.assertions import TRY_THE_CHECKER, Assertions
 from metalloid._errors import DeviceError, Error, KernelError
+from metalloid._util import after_fork
 
 try:
     from cuda.bindings import driver as cu
@@ -123,7 +124,7 @@ class Gpu:
             word = int(check(cu.cuMemHostAlloc(8, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
             self.assertions = Assertions(word, int(check(cu.cuMemHostGetDevicePointer(word, 0))))
         self._load_runtime()
-        os.register_at_fork(after_in_child=self._disown)
+        after_fork(self._disown)
 
     def _load_runtime(self) -> None:
         from metalloid._msl.toolchain.jit import load_runtime

@@ -7,6 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from metalloid._backends.commands import Grid, Size
+from metalloid._util import ceil_div
 
 MAX_THREADS = 1024
 SPREAD_BLOCKS_PER_MULTIPROCESSOR = 2
@@ -58,12 +59,12 @@ def as_coarse(grid: Grid) -> Shape | None:
     if grid.thread_count < _FEWEST_COARSE_THREADS or not _NARROWEST_COARSE_GRID <= width < 1 << 31:
         return None
     across, down = (32, 8) if height >= 64 else (256, 1)
-    blocks = -(-width // (across * _COARSENESS)), -(-height // down), depth
+    blocks = ceil_div(width, across * _COARSENESS), ceil_div(height, down), depth
     return Shape(blocks, (across, down, 1)) if _fits(blocks) and width >= across * _COARSENESS else None
 
 
 def as_spread(grid: Grid, multiprocessors: int) -> Shape:
-    needed = -(-prod(grid.groups) // (MAX_THREADS // prod(grid.group)))
+    needed = ceil_div(prod(grid.groups), MAX_THREADS // prod(grid.group))
     return Shape((min(needed, SPREAD_BLOCKS_PER_MULTIPROCESSOR * multiprocessors), 1, 1), (MAX_THREADS, 1, 1))
 
 

@@ -8,7 +8,8 @@ from typing import Any
 from metalloid._backends.commands import Binding, Image, Region, Sampling, Scratch, Several, Value, held_by
 from metalloid._errors import ArgumentError
 from metalloid._msl.signature import Signature
-from metalloid._msl.types import Pointer, TextureType, align_up, as_array
+from metalloid._msl.types import Pointer, TextureType, as_array
+from metalloid._util import align_up
 
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from metalloid._backends.commands import VALUE_ALIGNMENT, Region
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .arguments import usage
 from .driver import Gpu

@@ -11,7 +11,7 @@ from metalloid._backends.base import Memory
 from metalloid._backends.commands import Image, Region, Sampling, Size, TextureKind
 from metalloid._errors import DeviceError
 from metalloid._formats import Format
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .driver import Gpu
 

@@ -125,9 +125,8 @@ def _write_overlay(scratch: Path, main: str, source: Source, found: includes.Inc
 
     name = "".join(f"\\{byte:03o}" for byte in source.name.encode("utf-8", "replace"))
     texts = {main: f'#line 1 "{name}"\n{encoding.normalise(source.text)}\n'}
-    texts |= {
-        path: encoding.decode(data) for path, data in found.contents.items() if encoding.wide_encoding(data)
-    }
+    # clang reads neither UTF-16 nor UTF-32.
+    texts |= {path: encoding.decode(data) for path, data in found.contents.items() if b"\0" in data}
     redirects = dict(found.respelled)
     for number, (path, text) in enumerate(texts.items()):
         copy = scratch / f"{number}.h"

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from metalloid._util import ceil_div
+
 from .layout import leading_type, measure
 from .module import Block, Function, Instruction, Module, unescape
 
@@ -68,10 +70,12 @@ def stored_size(module: Module, type_: str) -> int:
     """The bytes that a load or store of the type touches, which for a vector leaves out its padding."""
     if vector := _VECTOR.fullmatch(type_):
         return (
-            -(-int(vector[1]) // 8) if vector[2] == "i1" else int(vector[1]) * stored_size(module, vector[2])
+            ceil_div(int(vector[1]), 8)
+            if vector[2] == "i1"
+            else int(vector[1]) * stored_size(module, vector[2])
         )
     if re.fullmatch(r"i\d+", type_):
-        return -(-int(type_[1:]) // 8)
+        return ceil_div(int(type_[1:]), 8)
     return measure(module, type_)[0]
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .module import NAME, Module, split_list
 

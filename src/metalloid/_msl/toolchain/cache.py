@@ -6,12 +6,14 @@ An entry is a file named after its key, holding a checksum and then the data.
 import contextlib
 import functools
 import hashlib
+import json
 import os
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from metalloid._observers import compiling
 
@@ -46,17 +48,16 @@ def cached(kind: str, parts: Sequence[str | bytes], make: Callable[[], bytes]) -
     return data
 
 
+def cached_json(kind: str, parts: Sequence[str | bytes], make: Callable[[], object]) -> Any:
+    """As `cached`, for what JSON can hold. Tuples come back as lists."""
+    return json.loads(cached(kind, parts, lambda: json.dumps(make()).encode()))
+
+
 def directory() -> Path | None:
     """The cache's folder, or None for a user without a home."""
     if chosen := os.environ.get("METALLOID_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    platform: str = sys.platform
-    if platform == "win32":
-        base = os.environ.get("LOCALAPPDATA") or "~/AppData/Local"
-    elif platform == "darwin":
-        base = "~/Library/Caches"
-    else:
-        base = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    base = "~/Library/Caches" if sys.platform == "darwin" else os.environ.get("XDG_CACHE_HOME") or "~/.cache"
     folder = Path(os.path.expanduser(base), "metalloid")
     return folder if folder.is_absolute() else None
 
@@ -107,8 +108,6 @@ def _read(path: Path) -> bytes | None:
 
 def _is_private(status: os.stat_result) -> bool:
     """Entries hold machine code, so one that another user could have written is not used."""
-    if sys.platform == "win32":
-        return True
     return status.st_uid == os.geteuid() and not status.st_mode & 0o022
 
 

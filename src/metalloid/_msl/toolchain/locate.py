@@ -12,10 +12,8 @@ def clang_command() -> list[str]:
     """The words that start clang."""
     chosen = os.environ.get("METALLOID_CLANG", "").strip()
     if chosen:
-        # On Windows a backslash separates folders and escapes nothing.
-        escaped = chosen.replace("\\", "\\\\") if os.name == "nt" else chosen
         try:
-            return shlex.split(escaped)
+            return shlex.split(chosen)
         except ValueError as error:
             raise CompileError(f"METALLOID_CLANG={chosen!r} is not a command: {error}.") from None
     folder = _package_folder("ziglang")
@@ -24,7 +22,7 @@ def clang_command() -> list[str]:
             "clang was not found. Install it with 'pip install ziglang', "
             "or set METALLOID_CLANG to a command that runs clang 22."
         )
-    return [str(folder / ("zig.exe" if os.name == "nt" else "zig")), "clang"]
+    return [str(folder / "zig"), "clang"]
 
 
 def identity() -> str:

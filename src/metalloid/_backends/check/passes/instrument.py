@@ -13,7 +13,7 @@ from metalloid._msl.ir.layout import leading_type, measure, stated_alignment, va
 from metalloid._msl.ir.module import Function, Instruction, Module, instructions
 from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, Slot
 from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 from .dataflow import Dataflow, contents
 from .provenance import UNKNOWN, Provenance

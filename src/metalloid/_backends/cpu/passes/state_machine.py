@@ -17,7 +17,7 @@ from metalloid._msl.ir.module import LOCAL, SPECULATABLE, Block, Function, Instr
 from metalloid._msl.passes.rendezvous import RENDEZVOUS
 from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD, constant_offsets
 from metalloid._msl.toolchain import llvm
-from metalloid._msl.types import align_up
+from metalloid._util import align_up
 
 FINISHED = 0xFFFF  # as in cpu/resumable.cpp and check/hooks.h
 MAX_THREADS = 1024
