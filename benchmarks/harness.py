@@ -38,6 +38,10 @@ class Row:
     def ratio(self) -> float | None:
         return None if self.theirs is None else self.theirs / self.ours
 
+    @property
+    def misses_target(self) -> bool:
+        return self.target is not None and self.ratio < self.target
+
 
 @dataclass(frozen=True)
 class Benchmark:

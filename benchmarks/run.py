@@ -1,4 +1,4 @@
-"""Times Metalloid against its peers. Exits with 1 if a benchmark fails or gives a wrong result.
+"""Times Metalloid against its peers. Exits with 1 if a benchmark fails, gives a wrong result or misses its target.
 
 The gpu set needs CuPy, and PyTorch for torch.sort. The cpu set needs PoCL and `pip install metalloid[peers]`.
 """
@@ -35,7 +35,7 @@ def format_row(device: str, row: Row) -> str:
     target = verdict = ""
     if row.target is not None:
         target = f"{row.target:.2f}"
-        verdict = "ok" if row.ratio >= row.target else "MISSED"
+        verdict = "MISSED" if row.misses_target else "ok"
     ours, theirs = quantity(row.ours, row.unit), quantity(row.theirs, row.unit)
     others = "; ".join(f"{name} {quantity(value, row.unit)}" for name, value in row.others.items())
     return LINE.format(device, row.name, ours, theirs, row.peer, ratio, target, verdict, others).rstrip()
@@ -77,12 +77,14 @@ def main() -> int:
         sys.exit(f"No benchmark matches. There are: {names}")
 
     print(LINE.format("device", "job", "metalloid", "peer", "", "ratio", "target", "", "slower peers"))
-    records, failed = [], []
+    records, failed, missed = [], [], []
     for device, benchmark in chosen:
         try:
             for row in benchmark.measure(Settings(device, arguments.unmerged)):
                 print(format_row(device, row), flush=True)
                 records.append({"device": device, **dataclasses.asdict(row), "ratio": row.ratio})
+                if row.misses_target:
+                    missed.append(f"{row.name} on {device}")
         except Exception:
             traceback.print_exc()
             failed.append(f"{benchmark.name} on {device}")
@@ -90,7 +92,9 @@ def main() -> int:
             arguments.json.write_text(json.dumps({"rows": records, "failed": failed}, indent=2) + "\n")
     if failed:
         print(f"FAILED: {', '.join(failed)}")
-    return 1 if failed else 0
+    if missed:
+        print(f"MISSED: {', '.join(missed)}")
+    return 1 if failed or missed else 0
 
 
 if __name__ == "__main__":

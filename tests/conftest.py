@@ -1,8 +1,13 @@
+import os
+
 import pytest
 from metal import standin
 
 import metalloid as mt
 from metalloid import _device
+
+# A user gets the unmerged graph when the planner crashes. A test that then passed would prove nothing.
+os.environ["METALLOID_RAISE_PLANNER_FAULTS"] = "1"
 
 # Metal's stand-in as each kind of Mac, with the tests that it takes. `--device standin-m1` picks one.
 REPLAY_TESTS = ("conformance/test_graphs.py", "conformance/test_merging.py")

@@ -43,8 +43,8 @@ struct Retyped { half2 uv; };
 fragment float4 retyped(Retyped in [[stage_in]]) { return in.uv.x; }
 struct Relabelled { float tone [[user(shade)]]; };
 fragment float4 relabelled(Relabelled in [[stage_in]]) { return in.tone; }
-struct Held { texture2d<float> source; };
-fragment float4 holds(constant Held& held) { return held.source.read(uint2(0)); }
+struct IndirectResource { texture2d<float> source; };
+fragment float4 holds(constant IndirectResource& held) { return held.source.read(uint2(0)); }
 """
 PIXELS = np.full((2, 3, 4), 9, np.uint8)
 

@@ -20,17 +20,27 @@ LAYERS = [
     "_cli __main__",
 ]
 HEIGHTS = {part: height for height, parts in enumerate(LAYERS) for part in parts.split()}
+COMPILER_LAYERS = [
+    "__init__ types signature source",
+    "ir",
+    "toolchain",
+    "reflect",
+    "passes frontend",
+    "specialisation compiler",
+    "draw",
+]
+COMPILER_HEIGHTS = {part: height for height, parts in enumerate(COMPILER_LAYERS) for part in parts.split()}
 BACKENDS = {"cpu", "cuda", "metal", "check"}
 
 
 def imported_names(node, package):
-    """What running the code imports, inside functions too. Annotations may name anything."""
+    """All that the code imports, inside functions and for annotations too."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         module = resolve_name("." * node.level + (node.module or ""), package)
         yield from (f"{module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
             yield from imported_names(child, package)
 
@@ -64,3 +74,13 @@ def test_only_the_checker_imports_from_another_back_end():
     assert {(source, target) for source, target in pairs if target not in (None, source)} == {
         ("check", "cpu")
     }
+
+
+def test_the_compiler_has_layers_of_its_own():
+    inside = [(source, target) for source, target in imports() if source[0] == target[0] == "_msl"]
+    upward = {
+        ("/".join(source[1:]), target[1])
+        for source, target in inside
+        if COMPILER_HEIGHTS[target[1]] > COMPILER_HEIGHTS[source[1]]
+    }
+    assert upward == {("passes/thread", "compiler")}  # to annotate the kernel that a build is of

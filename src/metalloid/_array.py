@@ -16,6 +16,7 @@ from ._arguments.views import reshaped, sliced
 from ._arguments.wording import Mismatch, describe
 from ._backends.commands import Copy, Fill, Operation, Region
 from ._errors import ArgumentError
+from ._observers import submitting
 from ._recording import OPEN, recording_on
 
 if TYPE_CHECKING:
@@ -69,6 +70,7 @@ class Array:
     def nbytes(self) -> int:
         return self._region.nbytes
 
+    @submitting
     def numpy(self, out: NDArray[Any] | None = None) -> NDArray[Any]:
         """Waits for the device, then copies into `out` or a new NumPy array."""
         if OPEN and recording_on(self._device):
@@ -81,7 +83,7 @@ class Array:
         is_direct = out is not None and out.flags.c_contiguous and out.dtype == self._dtype
         result = np.asarray(out) if is_direct else np.empty(self._shape, self._dtype)
         if self._region.nbytes:
-            self._device._backend.read(self._region, flat_bytes(result))
+            self._device._backend.queue.read(self._region, flat_bytes(result))
         else:
             self._device.wait()
         if out is None:
@@ -90,6 +92,7 @@ class Array:
             out[...] = result
         return out
 
+    @submitting
     def write(self, data: object) -> None:
         """Replaces the contents, after the work already submitted. A recording keeps a copy of `data`."""
         if isinstance(data, Array):
@@ -110,8 +113,9 @@ class Array:
         if OPEN and (recording := recording_on(self._device)):
             recording.commands.append(Copy(self._region, upload(backend, flat_bytes(host))))
         else:
-            backend.write(self._region, flat_bytes(host))
+            backend.queue.write(self._region, flat_bytes(host))
 
+    @submitting
     def fill(self, value: object) -> None:
         """Sets every element to `value`, or every row if it is a sequence as long as the last axis."""
         if isinstance(value, Array):
@@ -126,6 +130,7 @@ class Array:
         if self._region.nbytes:
             self._submit(Fill(self._region, pattern.tobytes()))
 
+    @submitting
     def copy_from(self, other: object) -> None:
         """Copies another array of this device, or another library's on it. The two may overlap."""
         self._check_writable("copy_from()")
@@ -243,7 +248,7 @@ class Array:
         if OPEN and (recording := recording_on(self._device)):
             recording.commands.append(operation)
         else:
-            self._device._backend.submit(operation)
+            self._device._backend.queue.submit(operation)
 
     def _check_writable(self, caller: str) -> None:
         if self._is_read_only:
@@ -299,5 +304,5 @@ def snapshot(source: Array) -> Array:
     """A copy that is submitted at once, also inside a recording."""
     copy = source._device._allocate(source._shape, source._dtype, zeroed=False)
     if source.nbytes:
-        source._device._backend.submit(Copy(copy._region, source._region))
+        source._device._backend.queue.submit(Copy(copy._region, source._region))
     return copy

@@ -9,7 +9,7 @@ from ._arguments.wording import Mismatch, describe, suggestion
 from ._errors import ArgumentError
 from ._msl.reflect.constants import Constant
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 def pack_constants(declared: Sequence[Constant], values: Mapping[Any, Any]) -> tuple[Constant, ...]:
@@ -33,8 +33,8 @@ def pack_constants(declared: Sequence[Constant], values: Mapping[Any, Any]) -> t
 
 def _unknown(key: object, declared: Sequence[Constant]) -> ArgumentError:
     labels = [f"'{constant.name}' ({constant.index})" for constant in declared]
-    more = " and more" if len(labels) > _MOST_LISTED else ""
-    listing = f"It has {', '.join(labels[:_MOST_LISTED])}{more}." if labels else "It has none."
+    more = " and more" if len(labels) > _MAX_LISTED else ""
+    listing = f"It has {', '.join(labels[:_MAX_LISTED])}{more}." if labels else "It has none."
     hint = suggestion(key, [constant.name for constant in declared])
     return ArgumentError(f"The library has no function constant {key!r}. {hint}{listing}")
 

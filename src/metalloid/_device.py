@@ -28,7 +28,7 @@ from ._function import Function
 from ._graph import Graph, record
 from ._library import Defines, Library, PathName, make_options
 from ._msl.source import Source
-from ._observers import OBSERVERS, compiling
+from ._observers import compiling, submitting
 from ._recording import recording_on
 from ._sampler import Sampler, make_sampler
 from ._texture import Texture, make_texture
@@ -134,6 +134,7 @@ class Device:
         sources = [read_source(each) for each in paths]
         return Library(self, sources, make_options(defines, include_dirs, math), constants)
 
+    @submitting
     def array(self, data: object, dtype: DTypeLike | None = None) -> Array:
         """A copy of `data`. NumPy data keeps its dtype; Python's floats and ints become 32 bits wide."""
         wanted = None if dtype is None else device_dtype(dtype, "array()").base
@@ -150,7 +151,7 @@ class Device:
         )
         array = self._allocate(host.shape, host.dtype, zeroed=False)
         if host.size:
-            self._backend.write(array._region, flat_bytes(host))
+            self._backend.queue.write(array._region, flat_bytes(host))
         return array
 
     def from_dlpack(self, tensor: object) -> Array:
@@ -171,6 +172,7 @@ class Device:
         """An array whose contents are not set."""
         return self._allocate(as_shape(shape, "empty()"), device_dtype(dtype, "empty()"), zeroed=False)
 
+    @submitting
     def texture(
         self,
         data: object = None,
@@ -208,6 +210,7 @@ class Device:
             {**filters, **addresses, "coord": coord, "border_color": border_color, **unsupported}
         )
 
+    @submitting
     def draw(
         self,
         vertex: Function,
@@ -234,7 +237,7 @@ class Device:
 
     def wait(self) -> None:
         """Waits for everything submitted, and raises what failed."""
-        self._backend.wait()
+        self._backend.queue.wait()
 
     def __repr__(self) -> str:
         return f"<Device {self.name}: {self.description}>"
@@ -269,8 +272,6 @@ def device(name: str | None = None) -> Device:
             if key not in _opened:
                 with compiling(f"the start of device {key[0]}"):
                     opened = Device(open_backend(*key))
-                for observer in OBSERVERS:
-                    observer.watch(opened)
                 _opened[key] = opened
     return _opened[key]
 

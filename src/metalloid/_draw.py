@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ._msl.draw.interface import Stage
 
 # Without a rasteriser, each pixel is tested against each triangle.
-MOST_TRIANGLES = 256
+MAX_TRIANGLES = 256
 
 _KEYWORDS = ("target", "vertices", "primitive", "vertex_args", "fragment_args")
 _SCOPE = "A draw is an image pass: a few triangles, one sample in each pixel, one colour target."
@@ -82,7 +82,7 @@ def draw(
         recording.commands += operations
         return
     for operation in operations:
-        backend.submit(operation)
+        backend.queue.submit(operation)
     if call.staging is not None:
         call.staging.copy_back()
 
@@ -126,10 +126,10 @@ def _checked_vertices(vertices: object, primitive: Primitive) -> int:
         )
     count = int(vertices)
     triangles = count_triangles(count, primitive)
-    if triangles > MOST_TRIANGLES:
+    if triangles > MAX_TRIANGLES:
         raise ArgumentError(
             f"draw(): vertices={count} makes {triangles} triangles, but meshes are not supported: the limit is "
-            f"{MOST_TRIANGLES}.\n{_SCOPE}"
+            f"{MAX_TRIANGLES}.\n{_SCOPE}"
         )
     if count and (count < 3 or (primitive == "triangle" and count % 3)):
         raise ArgumentError(

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from ._arguments.binding import Binder, Call, binder_for
 from ._arguments.names import in_order
-from ._arguments.wording import Site, describe
+from ._arguments.wording import ParameterSite, describe
 from ._backends.commands import Binding
 from ._constants import pack_constants
 from ._errors import ArgumentError
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ._msl.draw.interface import Stage
     from ._msl.draw.kernels import Pipeline
 
-_MOST_SPECIALISATIONS = 64
+_MAX_SPECIALISATIONS = 64
 
 
 class Function:
@@ -36,7 +36,7 @@ class Function:
         self._device = device
         self._function = function
         self._pipelines: WeakKeyDictionary[Function, Pipeline] = WeakKeyDictionary()  # by vertex function
-        self._specialisations = BoundedDict[str, Function](_MOST_SPECIALISATIONS)
+        self._specialisations = BoundedDict[str, Function](_MAX_SPECIALISATIONS)
 
     @property
     def name(self) -> str:
@@ -85,7 +85,7 @@ class Function:
     @cached_property
     def _binders(self) -> list[Binder]:
         signature = self._interface.signature
-        return [binder_for(self._device, Site(signature, each)) for each in signature.parameters]
+        return [binder_for(self._device, ParameterSite(signature, each)) for each in signature.parameters]
 
     def _pipeline_after(self, vertex: Function) -> Pipeline:
         if vertex not in self._pipelines:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from threading import Lock
 from typing import TYPE_CHECKING
@@ -11,7 +11,6 @@ from weakref import WeakSet
 import numpy as np
 
 from ._arguments.wording import Mismatch, counted, describe
-from ._backends.commands import Command
 from ._errors import ArgumentError
 from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 _GRAPHS: WeakSet[Graph] = WeakSet()
-_MOST_REPEATS = 2**63 - 1
+_MAX_REPEATS = 2**63 - 1
 
 
 class Graph:
@@ -33,7 +32,6 @@ class Graph:
 
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
-        self._plan: Sequence[Command] = ()
         self._replay: Replay | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
         self._lock = Lock()
@@ -47,13 +45,12 @@ class Graph:
     @property
     def launches(self) -> int:
         """The kernel launches in one pass."""
-        self._ready("graph.launches")
-        return count_launches(self._plan)
+        return count_launches(self._ready("graph.launches").commands)
 
     def run(self, repeat: int = 1) -> None:
         """Submits `repeat` passes, and does not wait for them. Inside a recording, records them as a loop."""
         replay = self._replay or self._ready("graph.run()")
-        if type(repeat) is not int or not 0 < repeat <= _MOST_REPEATS:
+        if type(repeat) is not int or not 0 < repeat <= _MAX_REPEATS:
             repeat = _checked_repeat(repeat)
             if repeat == 0:
                 return
@@ -65,8 +62,7 @@ class Graph:
             return
 
         if OBSERVERS:
-            for observer in OBSERVERS:  # which another thread may have emptied by now
-                replay = observer.timed_replay(recording.device, replay, self._plan)
+            replay = recording.device._backend.queue.replaying(replay)
         variables = self._packed_variables() if recording.variables else {}
         with self._lock:
             if not recording.counters:
@@ -87,7 +83,7 @@ class Graph:
             f"{counted(self.dispatches, 'dispatch')} in {counted(self.launches, 'launch')} "
             f"on {self._recording.device.name}"
         )
-        return "\n".join([heading, *listing(self._plan, "  "), *replay.notes()])
+        return "\n".join([heading, *listing(replay.commands, "  "), *replay.notes()])
 
     def __repr__(self) -> str:
         return f"<Graph of {counted(self.dispatches, 'dispatch')} on {self._recording.device.name}>"
@@ -95,12 +91,11 @@ class Graph:
     def _build(self, optimize: bool) -> None:
         recorded, backend = tuple(self._recording.commands), self._recording.device._backend
         if not optimize:
-            self._plan, self._replay = recorded, backend.replay(recorded, optimize=False)
+            self._replay = backend.replay(recorded, optimize=False)
             return
         from ._optimize.replay import PlannedReplay
 
-        replay = PlannedReplay(recorded, backend)
-        self._plan, self._replay = replay.plan.commands, replay
+        self._replay = PlannedReplay(recorded, backend)
 
     def _ready(self, caller: str) -> Replay:
         if self._replay is None:
@@ -151,7 +146,7 @@ def record(device: Device, optimize: bool) -> Iterator[Graph]:
 def _checked_repeat(repeat: object) -> int:
     if isinstance(repeat, bool) or not isinstance(repeat, int | np.integer):
         raise ArgumentError(f"graph.run(): repeat is {describe(repeat)}. Pass an int.")
-    if not 0 <= int(repeat) <= _MOST_REPEATS:
+    if not 0 <= int(repeat) <= _MAX_REPEATS:
         raise ArgumentError(f"graph.run(): repeat is {describe(repeat)}. Pass a count from 0 to 2**63 - 1.")
     return int(repeat)
 

@@ -9,20 +9,27 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ._arguments.binding import Call, ScratchBinder, binder_for
+from ._arguments.call_cache import (
+    CachedCall,
+    cache_call,
+    cached_call_filler,
+    grid_key,
+    is_cacheable,
+    with_native_call,
+)
 from ._arguments.grids import make_grid
 from ._arguments.names import in_order
-from ._arguments.routes import Route, grid_key, is_routable, make_route, with_native_call
 from ._arguments.tensors import with_tensors_borrowed
-from ._arguments.wording import Site
+from ._arguments.wording import ParameterSite
 from ._array import Array
 from ._backends.commands import Binding, Dispatch, Grid, Region, Scratch
 from ._constants import pack_constants
 from ._errors import ArgumentError
 from ._msl.reflect.constants import fingerprint
-from ._msl.types import align_up
+from ._observers import submitting
 from ._recording import OPEN, recording_on
 from ._texture import Texture
-from ._util import BoundedDict
+from ._util import BoundedDict, align_up
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -30,8 +37,8 @@ if TYPE_CHECKING:
 
 Extent: TypeAlias = int | tuple[int, ...] | list[Any]
 
-_MOST_GRIDS = 256
-_MOST_SPECIALISATIONS = 64
+_MAX_GRIDS = 256
+_MAX_SPECIALISATIONS = 64
 _SCRATCH_ALIGNMENT = 16
 
 
@@ -55,15 +62,17 @@ class Kernel:
         self._entry = entry
         self._signature = signature = entry.signature
         self._names = tuple(parameter.name for parameter in signature.parameters)
-        self._binders = [binder_for(device, Site(signature, each, entry)) for each in signature.parameters]
+        self._binders = [
+            binder_for(device, ParameterSite(signature, each, entry)) for each in signature.parameters
+        ]
         self._arity = len(self._binders)
         self._needs_memory_check = entry.threadgroup_bytes > device.limits.max_threadgroup_memory or any(
             isinstance(binder, ScratchBinder) for binder in self._binders
         )
         # Both by the grid as the caller gave it: see `grid_key`.
-        self._grids = BoundedDict[Hashable, Grid](_MOST_GRIDS)
-        self._routes = BoundedDict[Hashable, Route](_MOST_GRIDS)
-        self._specialisations = BoundedDict[str, Kernel](_MOST_SPECIALISATIONS)
+        self._grids = BoundedDict[Hashable, Grid](_MAX_GRIDS)
+        self._cached_calls = BoundedDict[Hashable, CachedCall](_MAX_GRIDS)
+        self._specialisations = BoundedDict[str, Kernel](_MAX_SPECIALISATIONS)
 
     @property
     def name(self) -> str:
@@ -114,13 +123,27 @@ class Kernel:
         if by_name or len(arguments) != self._arity:
             self._entry.require_constants()  # which may decide what the parameters are
             arguments = in_order(self._signature, self._names, arguments, by_name)
-            self(*arguments, threads=threads, groups=groups, group_size=group_size)  # which may have a route
+            self(*arguments, threads=threads, groups=groups, group_size=group_size)  # which may be cached
         else:
             self._dispatch(arguments, grid_key(threads, groups, group_size), threads, groups, group_size)
 
     def __repr__(self) -> str:
         declared = ", ".join(f"{parameter.type} {parameter.name}" for parameter in self.parameters)
         return f"<Kernel {self.name}({declared}) on {self._device.name}>"
+
+    @submitting
+    def _observed_call(self, arguments: tuple[Any, ...], keywords: dict[str, Any] | None = None) -> None:
+        """The call while a profile is open. It uses the call cache too, or `encode` would time another path."""
+        if not (cached := keywords and cached_call_filler()(self, arguments, keywords)):
+            return Kernel.__call__(self, *arguments, **keywords or {})
+        launch, key, (_, (prepared, _)) = cached
+
+        def dispatch() -> Dispatch | None:
+            if (grid := self._grids.get(key)) is None:
+                return None
+            return Dispatch(self._entry, grid, Call(is_recorded=False).bind(self._binders, arguments))
+
+        self._device._backend.queue.launch(prepared, launch, self.name, dispatch)
 
     def _dispatch(self, arguments: tuple[Any, ...], key: Hashable, *extents: Extent | None) -> None:
         grid = self._grids.get(key)
@@ -134,7 +157,7 @@ class Kernel:
             grid = self._new_grid(key, extents)
         elif (
             not OPEN
-            and self._device._backend.sharing.is_ordered  # or the call must wait, which a route does not
+            and self._device._backend.sharing.is_ordered  # or the call must wait, which a cached one does not
             and (borrowed := with_tensors_borrowed(self._binders, arguments))
         ):
             threads, groups, group_size = extents
@@ -154,13 +177,13 @@ class Kernel:
                 call.note_live_arguments(recording)
             recording.commands.append(dispatch)
             return
-        self._device._backend.submit(dispatch)
+        self._device._backend.queue.submit(dispatch)
         if call.staging is not None:
             call.staging.copy_back()
         if call.has_tensors and not self._device._backend.sharing.is_ordered:
             self._device.wait()
         if is_repeated and call.staging is None:
-            self._learn_route(key, arguments, dispatch)
+            self._cache_call(key, arguments, dispatch)
 
     def _new_grid(self, key: Hashable, extents: tuple[Extent | None, ...]) -> Grid | None:
         self._entry.require_constants()
@@ -186,17 +209,17 @@ class Kernel:
                 "Use smaller tiles. A threadgroup argument counts elements, not bytes."
             )
 
-    def _learn_route(self, key: Hashable, arguments: tuple[Any, ...], dispatch: Dispatch) -> None:
+    def _cache_call(self, key: Hashable, arguments: tuple[Any, ...], dispatch: Dispatch) -> None:
         for value, binding in zip(arguments, dispatch.bindings, strict=True):
             if isinstance(value, np.ndarray) or (
                 isinstance(binding, Region) and not isinstance(value, Array)
             ):
                 return
-        if not all(map(is_routable, self._binders, dispatch.bindings)):
+        if not all(map(is_cacheable, self._binders, dispatch.bindings)):
             return
-        shortcut = self._device._backend.shortcut(dispatch)
-        if shortcut is not None:
-            self._routes[key] = make_route(self._binders, dispatch.bindings, shortcut)
+        prepared = self._device._backend.prepared_launch(dispatch)
+        if prepared is not None:
+            self._cached_calls[key] = cache_call(self._binders, dispatch.bindings, prepared)
 
     def _built_limit(self) -> int:
         return self._device._backend.program(self._entry).max_group_size

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 PathName: TypeAlias = str | os.PathLike[str]
 Defines: TypeAlias = Mapping[str, bool | int | float | str | None]
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 class UnknownNameError(ArgumentError, AttributeError, KeyError):
@@ -93,13 +93,13 @@ class Library:
 
     def __repr__(self) -> str:
         count = len(self.kernels)
-        listing = ", ".join(self.kernels) if 0 < count <= _MOST_LISTED else f"{count or 'no'} kernels"
+        listing = ", ".join(self.kernels) if 0 < count <= _MAX_LISTED else f"{count or 'no'} kernels"
         return f"<Library {self._origin} on {self._device.name}: {listing}>"
 
     def _unknown(self, kind: str, name: str, known: Sequence[str]) -> UnknownNameError:
         listing = f"Its {kind}s are {quoted(known)}." if known else f"It has no {kind}s."
-        if len(known) > _MOST_LISTED:
-            listing = f"Its {len(known)} {kind}s start with {quoted(known[:_MOST_LISTED])}."
+        if len(known) > _MAX_LISTED:
+            listing = f"Its {len(known)} {kind}s start with {quoted(known[:_MAX_LISTED])}."
         return UnknownNameError(f"{self._origin} has no {kind} {name!r}. {suggestion(name, known)}{listing}")
 
 

@@ -1,6 +1,5 @@
 """Commands in words, for `graph.explain()`."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -38,25 +37,16 @@ def listing(commands: Sequence[Command], indent: str) -> Iterator[str]:
         yield f"{indent}{title}" if len(run) == 1 else f"{indent}{len(run)} × {title}"
 
 
-def members(tiled: Tiled) -> str:
-    """Such as "2 × scale, shift"."""
-    counts: Counter[str] = Counter()
-    for command, times in walk([tiled]):
-        if isinstance(command, Dispatch):
-            counts[command.entry.signature.name] += times
-    return ", ".join(name if count == 1 else f"{count} × {name}" for name, count in counts.items())
-
-
 def _title(command: Command) -> str:
     """Empty for a loop."""
     match command:
         case (Tiled() as tiled) | Dispatch(merged=Tiled() as tiled):
             order = "with barriers between stages" if tiled.barriers else "each keeping to its own data"
-            return f"merged ({members(tiled)}), in tiles of {tiled.tile} threads, {order}"
-        case Dispatch(spread=()):
+            return f"{tiled.title}, in tiles of {tiled.tile} threads, {order}"
+        case Dispatch(privatized=()):
             return command.entry.signature.name
         case Dispatch():
-            names = [command.entry.signature.parameters[each.parameter].name for each in command.spread]
+            names = [command.entry.signature.parameters[each.parameter].name for each in command.privatized]
             return f"{command.entry.signature.name}, with its atomic adds to {quoted(names)} spread over private copies"
         case Draw(pipeline):
             names = [stage.function.name for stage in (pipeline.vertex, pipeline.fragment)]
@@ -67,7 +57,7 @@ def _title(command: Command) -> str:
             return f"copy {counted(command.target.nbytes, 'byte')}"
         case Advance():
             return f"advance a counter by {command.amount}"
-        case _:
+        case Loop():
             return ""
 
 

@@ -1,13 +1,31 @@
-"""How the rest of the package tells an open profile what it cannot see from the back end."""
+"""The seam through which an open profile sees what the package does. Nothing is patched or swapped for it.
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING
+`OBSERVERS` is empty unless a profile is open, so that other programs pay for one test of a list.
+"""
 
-if TYPE_CHECKING:
-    from ._profiling.recorder import Recorder
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, ParamSpec, Protocol, TypeVar
 
-OBSERVERS: list["Recorder"] = []  # empty unless a profile is open; all that are open share one
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Observer(Protocol):
+    def compiling(self, what: str) -> AbstractContextManager[None]: ...
+
+    def enter(self) -> bool:
+        """The host starts work towards a submission. False if this thread had started already."""
+
+    def leave(self) -> None:
+        """Follows each `enter` that gave True."""
+
+    def queue_for(self, backend: Any) -> Any:
+        """A `Queue` that times what it passes on to the `Backend`."""
+
+
+OBSERVERS: list[Observer] = []  # all the profiles that are open share one
 
 
 @contextmanager
@@ -16,3 +34,19 @@ def compiling(what: str) -> Iterator[None]:
     observer = next(iter(OBSERVERS), None)
     with observer.compiling(what) if observer else nullcontext():
         yield
+
+
+def submitting(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Marks a function that submits work. A profile counts `encode` from where it is entered."""
+
+    @functools.wraps(function)
+    def marked(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        for observer in OBSERVERS:  # which another thread may empty at any time
+            if observer.enter():
+                try:
+                    return function(*arguments, **keywords)
+                finally:
+                    observer.leave()
+        return function(*arguments, **keywords)
+
+    return marked

@@ -11,7 +11,7 @@ from ._util import after_fork
 
 if TYPE_CHECKING:
     from ._arguments.packing import Packer
-    from ._arguments.wording import Site
+    from ._arguments.wording import ParameterSite
     from ._device import Device
     from ._live import Counter, Variable
 
@@ -26,7 +26,7 @@ after_fork(OPEN.clear)
 class Use:
     """A part of an argument that a Variable or a Counter stands for."""
 
-    site: Site
+    site: ParameterSite
     path: str
 
 

@@ -25,6 +25,7 @@ from ._array import Array
 from ._backends.commands import Copy, Image, Size, TextureKind
 from ._errors import ArgumentError, DeviceError
 from ._formats import Format
+from ._observers import submitting
 from ._recording import OPEN, recording_on
 
 if TYPE_CHECKING:
@@ -75,6 +76,7 @@ class Texture:
         """One of "1d", "2d", "3d" and "2d_array"."""
         return self._image.kind
 
+    @submitting
     def numpy(self) -> NDArray[Any]:
         """Waits for the device, then copies the stored numbers into a new NumPy array."""
         if OPEN and recording_on(self._device):
@@ -83,9 +85,10 @@ class Texture:
                 "Read it after the `with` block and graph.run()."
             )
         stored = np.empty((*self._geometry.sides, self._image.format.channels), self.dtype)
-        self._device._backend.read_image(self._image, flat_bytes(stored))
+        self._device._backend.queue.read_image(self._image, flat_bytes(stored))
         return np.ascontiguousarray(stored[..., : self._geometry.channels]).reshape(self.shape)
 
+    @submitting
     def write(self, data: object) -> None:
         """Replaces the contents, after the work already submitted. A recording keeps a copy of `data`."""
         format_, backend = self._image.format, self._device._backend
@@ -98,7 +101,7 @@ class Texture:
         if OPEN and (recording := recording_on(self._device)):
             recording.commands.append(Copy(self._image.region, upload(backend, flat_bytes(stored))))
         else:
-            backend.write_image(self._image, flat_bytes(stored))
+            backend.queue.write_image(self._image, flat_bytes(stored))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -136,7 +139,9 @@ def make_texture(
         format_ = usual_format(pixels.dtype, geometry.channels or 1)
         pixels = host_pixels(pixels, format_, "texture()")
     texture = _allocate(device, with_format(geometry, format_), format_, zeroed=False)
-    device._backend.write_image(texture._image, flat_bytes(texels(pixels, geometry, format_, "texture()")))
+    device._backend.queue.write_image(
+        texture._image, flat_bytes(texels(pixels, geometry, format_, "texture()"))
+    )
     return texture
 
 

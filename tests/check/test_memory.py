@@ -84,8 +84,8 @@ kernel void member(device Record* record, constant uint& at) {
     record->samples[at] = 0;  // member
 }
 kernel void triples(device float* data, uint i GRID) { ((device float3*)data)[i] += 1; }
-struct Held { device float* data; uint at; };
-kernel void indirect(constant Held& held) { held.data[held.at] = 1; }
+struct IndirectResource { device float* data; uint at; };
+kernel void indirect(constant IndirectResource& held) { held.data[held.at] = 1; }
 struct Filter { uint taps; float weights[4]; };
 kernel void parts(device float* out, constant Filter& filter, constant uint2& at) {
     float4 lanes = out[0];

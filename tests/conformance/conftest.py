@@ -10,6 +10,7 @@ import metalloid as mt
 from metalloid._backends.cpu.program import CpuProgram
 from metalloid._backends.cuda.codegen import generate_ptx
 from metalloid._backends.cuda.shapes import Form
+from metalloid._optimize.privatization import _sums
 
 PTXAS = shutil.which("ptxas")
 
@@ -32,13 +33,17 @@ def also_build_for_cuda(monkeypatch, tmp_path, standin_model):
 
     def note_and_build(program, entry, variant):
         build(program, entry, variant)
-        built[entry] = replace(variant, spread=(), passes=1)  # a GPU spreads fewer kernels
+        built[entry, bool(variant.privatized)] = replace(variant, passes=1)
 
     if "cuda" not in mt.devices() and not standin_model:
         monkeypatch.setattr(CpuProgram, "__init__", note_and_build)
     yield
-    for entry, variant in built.items():
-        ptx = generate_ptx(entry, variant, 90, "kernel", Form.WHOLE)
+    for (entry, is_privatized), variant in built.items():
+        if is_privatized and not _sums(entry).is_light:  # a GPU privatizes the adds of fewer kernels
+            variant = replace(variant, privatized=())
+        ptx = generate_ptx(
+            entry, variant, 90, "kernel", Form.PLAIN if variant.privatized else Form.FULL_BLOCKS
+        )
         assert ".visible .entry kernel(" in ptx
         assert ".extern .func" not in ptx, f"{entry.signature.name} calls a function that nothing defines"
         if PTXAS:

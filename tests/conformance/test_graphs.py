@@ -55,7 +55,7 @@ def test_nothing_runs_until_run(dev, lib, optimize):
     graph.run(repeat=np.int64(70))
     assert_array_equal(state.numpy(), mixed([1, 2, 3, 4, 5, 6] + [4, 5] * 70, 1000))
     assert graph.dispatches == 2
-    assert graph.launches == 2 or optimize
+    assert graph.launches == (1 if optimize and dev._backend.merging else 2)
 
 
 def test_writes_fills_and_copies_are_replayed_from_copies_of_host_data(dev, lib):
@@ -233,3 +233,13 @@ def test_what_could_not_be_replayed_is_refused(dev, lib):
                 mistake()
     graph.run()
     assert_array_equal(state.numpy(), mixed([2]))
+
+
+def test_a_back_end_refuses_a_command_that_it_does_not_know(dev):
+    class Novelty:
+        pass
+
+    with pytest.raises(NotImplementedError, match="cannot run a Novelty"):
+        dev._backend.submit(Novelty())
+    with pytest.raises(NotImplementedError, match="cannot run a Novelty"):
+        dev._backend.replay([Novelty()], optimize=False).run(1, {}, {})

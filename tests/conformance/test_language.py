@@ -317,3 +317,26 @@ def test_users_own_every_name(dev):
 def test_a_compile_error_points_at_the_users_line(dev):
     with pytest.raises(mt.CompileError, match=r"<source>:2:12: error: .*'nope'\n +\*out = nope;\n +\^"):
         dev.compile("kernel void k(device int* out) {\n    *out = nope;\n}")
+
+
+def test_a_string_that_looks_like_ir_stays_text(dev):
+    texts = [
+        "a !dbg !3",
+        ", !dbg !99999",
+        " convergent ",
+        " = external ",
+        "addrspace(3) ",
+        ", align 4096",
+        " #1",
+    ]
+    texts += ["emissionKind: LineTablesOnly", " constant global ", "@llvm.nvvm poison %0"]
+    declared = "".join(f'constant char text{n}[] = "{text}";\n' for n, text in enumerate(texts))
+    copies = "".join(f"if (i < sizeof(text{n})) out[{32 * n} + i] = text{n}[i];" for n in range(len(texts)))
+    lib = dev.compile(
+        f"{declared}kernel void k(device char* out, uint i [[thread_position_in_grid]]) {{ {copies} }}"
+    )
+    out = dev.zeros(32 * len(texts), np.int8)
+    with dev.record() as graph:
+        lib.k(out, threads=32)
+    graph.run(repeat=2)
+    assert out.numpy().tobytes() == b"".join(text.encode().ljust(32, b"\0") for text in texts)

@@ -48,7 +48,9 @@ def test_a_histogram_adds_to_what_was_there(dev, lib, spread_over):
     rows = np.arange(COUNT) // 1000
     np.testing.assert_array_equal(counts.numpy(), 7 - 2 * np.bincount(bins + 3, rows // 7 + 1, 203))
     np.testing.assert_array_equal(weights.numpy(), np.bincount(bins, minlength=200))
-    assert ("'counts'" in graph.explain() and "'weights'" in graph.explain()) == bool(dev._backend.spreading)
+    assert ("'counts'" in graph.explain() and "'weights'" in graph.explain()) == bool(
+        dev._backend.privatization
+    )
 
 
 def test_adds_that_only_some_threads_make(dev, lib):
@@ -61,6 +63,7 @@ def test_adds_that_only_some_threads_make(dev, lib):
     np.testing.assert_array_equal(
         weights.numpy(), np.bincount(bins[np.arange(COUNT + 7) % 1000 < 3], minlength=50) / 2
     )
+    assert ("'counts', 'weights' spread" in graph.explain()) == bool(dev._backend.privatization)
 
 
 def test_an_add_whose_old_value_is_used_is_left_alone(dev, lib):
@@ -69,6 +72,7 @@ def test_an_add_whose_old_value_is_used_is_left_alone(dev, lib):
         lib.ticket(tickets, next_ticket, threads=COUNT)
     graph.run()
     np.testing.assert_array_equal(np.sort(tickets.numpy()), np.arange(COUNT))
+    assert "private copies" not in graph.explain()
 
 
 def test_a_buffer_that_is_also_read_is_left_alone(dev, lib):
@@ -87,3 +91,5 @@ def test_adds_after_a_simd_group_function(dev, lib):
         lib.by_group(total, threads=COUNT)
     graph.run()
     assert total.numpy()[0] == (np.arange(COUNT) % 3).sum()
+    limits = dev._backend.privatization
+    assert ("'total' spread" in graph.explain()) == bool(limits and not limits.only_light_kernels)

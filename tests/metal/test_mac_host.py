@@ -22,7 +22,7 @@ IN_LIBSYSTEM = """
     ("file", "exports"),
     [
         ("_backends/cpu/runtime.cpp", ["__mt_dispatch", "__mt_replay", "__mt_run_tiles", "__mt_platform"]),
-        ("_arguments/routes.cpp", ["__mt_call", "__mt_fill", "__mt_shared"]),
+        ("_arguments/call_cache.cpp", ["__mt_call", "__mt_fill", "__mt_shared"]),
     ],
 )
 def test_it_links_against_libsystem_and_python_alone(file, exports):

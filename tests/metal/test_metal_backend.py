@@ -79,7 +79,7 @@ def test_a_write_follows_the_work_in_flight(rig):
 
 
 def test_long_transfers_are_cut_at_whole_patterns(rig, monkeypatch):
-    monkeypatch.setattr(transfers, "_MOST_THREADS", 100)
+    monkeypatch.setattr(transfers, "_MAX_THREADS", 100)
     rows, copy = rig.dev.zeros((111, 3), np.uint8), rig.dev.zeros((111, 3), np.uint8)
     rows.fill([1, 2, 3])
     copy.copy_from(rows)

@@ -68,7 +68,7 @@ def test_long_graphs_are_cut_into_ranges_and_command_buffers(rig, monkeypatch):
     assert [len(each) for each in rig.gpu.ranges] == [16384, 1]
     assert_array_equal(rig.a.numpy(), 16385)
     for module in (indirect, queue):
-        monkeypatch.setattr(module, "MOST_THREADS", 4)
+        monkeypatch.setattr(module, "MAX_THREADS", 4)
     rig.gpu.calls.clear()
     rig.two_bumps().run()
     assert rig.gpu.calls["commit"] == 2

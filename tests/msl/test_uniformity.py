@@ -28,4 +28,6 @@ def lib():
 @pytest.mark.parametrize(("number", "together"), list(enumerate(BODIES.values())))
 def test_a_warp_asks_who_is_active_only_where_lanes_may_part(lib, number, together):
     entry = lib[f"k{number}"]._entry
-    assert ("activemask" not in generate_ptx(entry, usual_variant(entry), 90, "k", Form.WHOLE)) == together
+    assert (
+        "activemask" not in generate_ptx(entry, usual_variant(entry), 90, "k", Form.FULL_BLOCKS)
+    ) == together

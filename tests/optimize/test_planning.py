@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 
 import metalloid as mt
-from metalloid._backends.base import Merging
-from metalloid._optimize import plan, spreading
+from metalloid._backends.base import MergeLimits
+from metalloid._optimize import plan, privatization
 from metalloid._optimize.analysis import tracers
 from metalloid._optimize.balance import Load
 
-SIXTEEN_CORES = Merging(by_wrapper=False, max_tile=16384, preferred_tile=2048, units=16, launch_work=40_000)
+SIXTEEN_CORES = MergeLimits(
+    by_wrapper=False, max_tile=16384, preferred_tile=2048, units=16, launch_work=40_000
+)
 SOURCE = """#include <metal_stdlib>
 using namespace metal;
 #define THREAD uint i [[thread_position_in_grid]]
@@ -51,6 +53,11 @@ def cpu(monkeypatch):
 @pytest.fixture(scope="module")
 def lib():
     return mt.device("cpu").compile(SOURCE)
+
+
+@pytest.fixture
+def as_for_users(monkeypatch):
+    monkeypatch.delenv("METALLOID_RAISE_PLANNER_FAULTS")
 
 
 def fail(*_, **__):
@@ -93,7 +100,9 @@ def test_a_large_grid_is_blamed_for_its_own_dependences(cpu, lib):
 def test_adds_that_may_be_rare_are_spread_only_if_the_copies_are_small(
     cpu, lib, monkeypatch, name, cells, is_spread
 ):
-    monkeypatch.setattr(cpu._backend, "spreading", replace(cpu._backend.spreading, threads_per_cell=4))
+    monkeypatch.setattr(
+        cpu._backend, "privatization", replace(cpu._backend.privatization, threads_per_cell=4)
+    )
     bins, keys = cpu.zeros(cells, np.uint32), cpu.zeros(1 << 16, np.uint32)
     with cpu.record() as graph:
         lib[name](bins, keys, 60_000, threads=1 << 16)
@@ -147,6 +156,7 @@ def test_loops_may_have_more_turns_together_than_fit_64_bits(cpu, lib):
     assert graph.launches == 2**170
 
 
+@pytest.mark.usefixtures("as_for_users")
 def test_a_kernel_that_cannot_be_analysed_costs_only_its_own_merging(cpu, monkeypatch):
     load = tracers._load
     monkeypatch.setattr(
@@ -163,6 +173,7 @@ def test_a_kernel_that_cannot_be_analysed_costs_only_its_own_merging(cpu, monkey
 
 
 @pytest.mark.parametrize("dispatches", [1, 2])
+@pytest.mark.usefixtures("as_for_users")
 def test_a_graph_runs_if_planning_fails(cpu, lib, monkeypatch, dispatches):
     monkeypatch.setattr(plan, "partition", fail)
     a = cpu.zeros(64)
@@ -174,8 +185,9 @@ def test_a_graph_runs_if_planning_fails(cpu, lib, monkeypatch, dispatches):
     assert "planning failed: KeyError" in graph.explain()
 
 
+@pytest.mark.usefixtures("as_for_users")
 def test_a_graph_runs_if_spreading_fails(cpu, lib, monkeypatch):
-    monkeypatch.setattr(spreading, "_sums", fail)
+    monkeypatch.setattr(privatization, "_sums", fail)
     bins = cpu.zeros(4, np.uint32)
     with cpu.record() as graph:
         lib.count(bins, threads=1 << 16)
@@ -197,3 +209,11 @@ def test_a_wrapper_that_does_not_compile_is_tried_once(cpu, lib, monkeypatch):
     np.testing.assert_array_equal(a.numpy(), 2)
     assert len(tries) == 1
     assert "twin starts a merged kernel that does not compile" in graph.explain()
+
+
+def test_under_the_tests_a_fault_of_the_planner_is_raised(cpu, monkeypatch):
+    lib, a = cpu.compile(SOURCE), cpu.zeros(64)
+    monkeypatch.setattr(tracers, "_load", fail)
+    with pytest.raises(KeyError, match="a fault"), cpu.record():
+        lib.add(a, threads=64)
+        lib.add(a, threads=64)

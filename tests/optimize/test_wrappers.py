@@ -8,10 +8,10 @@ import pytest
 from conformance.random_graphs import compare, library_source
 
 import metalloid as mt
-from metalloid._backends.base import Merging
+from metalloid._backends.base import MergeLimits
 from metalloid._optimize import plan
 
-LIKE_A_GPU = Merging(by_wrapper=True, max_tile=1024, preferred_tile=256, units=100, launch_work=200_000)
+LIKE_A_GPU = MergeLimits(by_wrapper=True, max_tile=1024, preferred_tile=256, units=100, launch_work=200_000)
 MIRROR = """
 kernel void mirror(device float* to, const device float* from, uint i [[thread_position_in_grid]]) {
     to[i] = from[i ^ 511];

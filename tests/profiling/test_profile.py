@@ -158,12 +158,12 @@ def test_a_long_replay_is_counted_in_full_but_kept_in_part(dev, job):
     with mt.profile() as p:
         graph.run(repeat=repeat)
     assert p.kernels["add"].count == job.a.numpy()[0] == repeat
-    assert p.omitted == max(repeat - ledger.MOST_EVENTS, 0)
+    assert p.omitted == max(repeat - ledger.MAX_EVENTS, 0)
     assert len(p.kernels["add"]._tally.sample.values()) <= 1 << 16
 
 
 def test_many_calls_are_counted_in_full_but_kept_in_part(job, monkeypatch):
-    for name, value in {"MOST_EVENTS": 50, "_MOST_PENDING": 32, "_KEPT_PENDING": 4}.items():
+    for name, value in {"MAX_EVENTS": 50, "_MAX_PENDING": 32, "_KEPT_PENDING": 4}.items():
         monkeypatch.setattr(ledger, name, value)
     with mt.profile() as p:
         for _ in range(200):
@@ -275,7 +275,7 @@ def test_threads_and_devices_are_kept_apart(dev, job):
     }  # fmt: skip
 
 
-def test_nothing_stays_in_place_afterwards_even_after_an_exception(dev, lib, job):
+def test_a_profile_replaces_nothing_and_ends_even_at_an_exception(dev, lib, job):
     def state():
         get_slot = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
         native_call = get_slot(("PyType_GetSlot", ctypes.pythonapi))(type(lib.add), 50)
@@ -283,11 +283,25 @@ def test_nothing_stays_in_place_afterwards_even_after_an_exception(dev, lib, job
 
     before = state()
     with pytest.raises(mt.ArgumentError, match="'k'"), mt.profile() as p:
+        during = state()
         job.add()
         lib.add(job.a, "one", threads=64)
-    assert state() == before
+    assert state() == during == before
+    assert dev._backend.queue is dev._backend
     assert p.kernels["add"].count == 1
     assert p.kernels["add"].gpu > 0
+
+
+def test_a_graph_recorded_in_a_profile_keeps_nothing_of_it(dev, lib, job):
+    with mt.profile() as p:
+        queue = weakref.ref(dev._backend.queue)
+        with dev.record() as graph:
+            job.add()
+    del p
+    gc.collect()
+    assert queue() is None
+    graph.run()
+    assert job.a.numpy()[0] == 1
 
 
 def test_a_profile_keeps_no_array_alive(dev, lib):

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from metalloid._array import Array
 from metalloid._backends.commands import (
     Binding,
-    Held,
     Image,
+    IndirectResource,
     Patch,
     Region,
+    ResourceArray,
     Sampling,
     Scratch,
-    Several,
     Value,
 )
 from metalloid._live import Counter
@@ -35,7 +35,7 @@ from .indexing import is_indexed, is_written
 from .packing import IntegerPacker, ResourcePacker, Slot, is_sequence, packer_for
 from .staging import Staging, upload
 from .textures import TextureUse, check_sharing, checked_image, checked_sampling
-from .wording import Mismatch, Site, counted, describe
+from .wording import Mismatch, ParameterSite, counted, describe
 
 if TYPE_CHECKING:
     from metalloid._backends.base import Backend
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 
 # Back ends pass values in a launch's own parameters, where room is short.
 _LARGEST_VALUE = 2048
-_MOST_TAGS = 256
+_MAX_TAGS = 256
 _PLAIN_TYPES = {int, float, tuple, list, dict}
 
 
@@ -56,7 +56,7 @@ class Call:
     def __init__(self, is_recorded: bool) -> None:
         self.is_recorded = is_recorded
         self.has_tensors = False  # of other libraries
-        self.live: list[tuple[Site, Slot]] = []  # the Variables and Counters of a recorded call
+        self.live: list[tuple[ParameterSite, Slot]] = []  # the Variables and Counters of a recorded call
         self.staging: Staging | None = None
         self.textures: list[TextureUse] = []
 
@@ -79,7 +79,7 @@ class Call:
 
 
 class Binder(ABC):
-    def __init__(self, device: Device, site: Site) -> None:
+    def __init__(self, device: Device, site: ParameterSite) -> None:
         self.device = device
         self.site = site
 
@@ -88,16 +88,14 @@ class Binder(ABC):
 
 
 class BufferBinder(Binder):
-    def __init__(self, device: Device, site: Site, member: Pointer | None = None) -> None:
+    def __init__(self, device: Device, site: ParameterSite, member: Pointer | None = None) -> None:
         """`member` is a pointer within the parameter, to be bound in its place."""
         super().__init__(device, site)
         pointer = member or site.parameter.type
         assert isinstance(pointer, Pointer)
         self.pointer = pointer
         self.packer = packer_for(pointer.target)
-        self.accepted_tags = BoundedDict[object, None](
-            _MOST_TAGS
-        )  # of the arrays that have passed the checks
+        self.accepted_tags = BoundedDict[object, None](_MAX_TAGS)  # of the arrays that have passed the checks
         self._writable = pointer.writable
         self._is_argument_buffer = any(resources_in(pointer.target))
         self._may_take_number = not member and not pointer.reference and isinstance(pointer.target, Scalar)
@@ -214,7 +212,7 @@ class BufferBinder(Binder):
             slots = []
             data = self._pack_several(value, slots, as_one)
 
-        held: tuple[Held, ...] = ()
+        held: tuple[IndirectResource, ...] = ()
         if self._is_argument_buffer:
             data, held = self._with_handles(data, slots, call)
             slots = [slot for slot in slots if not isinstance(slot.packer, ResourcePacker)]
@@ -236,10 +234,12 @@ class BufferBinder(Binder):
         call.live += [(self.site, slot) for slot in slots]
         return Value(data, tuple(map(_patch, slots)), held)
 
-    def _uploaded(self, data: bytes, held: tuple[Held, ...]) -> Region:
+    def _uploaded(self, data: bytes, held: tuple[IndirectResource, ...]) -> Region:
         return replace(upload(self.device._backend, np.frombuffer(data, np.uint8)), held=held)
 
-    def _with_handles(self, data: bytes, slots: list[Slot], call: Call) -> tuple[bytes, tuple[Held, ...]]:
+    def _with_handles(
+        self, data: bytes, slots: list[Slot], call: Call
+    ) -> tuple[bytes, tuple[IndirectResource, ...]]:
         """Completes an argument buffer."""
         filled, held = bytearray(data), []
         for value, packer, offset, path in slots:
@@ -252,7 +252,11 @@ class BufferBinder(Binder):
                 mismatch.fix = mismatch.fix.replace("{name}", path.rpartition(".")[2] or "...")
                 raise mismatch.within(path) from None
             filled[offset : offset + packer.size] = self.device._backend.handle(resource)
-            held.append(Held(offset, resource, isinstance(type_, Pointer | TextureType) and type_.writable))
+            held.append(
+                IndirectResource(
+                    offset, resource, isinstance(type_, Pointer | TextureType) and type_.writable
+                )
+            )
         return bytes(filled), tuple(held)
 
     def _bind_member(self, value: Any, type_: Type, call: Call) -> Region | Image | Sampling:
@@ -288,7 +292,7 @@ class BufferBinder(Binder):
 
 
 class ScratchBinder(Binder):
-    def __init__(self, device: Device, site: Site) -> None:
+    def __init__(self, device: Device, site: ParameterSite) -> None:
         super().__init__(device, site)
         pointer = site.parameter.type
         assert isinstance(pointer, Pointer)
@@ -317,7 +321,7 @@ class TextureBinder(Binder):
                 f"has {counted(len(value), 'item')}" if is_list else f"is {describe(value)}",
                 f"Pass a list of {counted(type_.length, self.site.parameter.kind)}.",
             )
-        return Several(
+        return ResourceArray(
             tuple(self._bind_one(item, type_.element, f"[{i}]", call) for i, item in enumerate(value))
         )
 
@@ -334,7 +338,7 @@ class TextureBinder(Binder):
         return use.image
 
 
-_BINDERS: dict[str, Callable[[Device, Site], Binder]] = {
+_BINDERS: dict[str, Callable[[Device, ParameterSite], Binder]] = {
     "buffer": BufferBinder,
     "threadgroup": ScratchBinder,
     "texture": TextureBinder,
@@ -342,7 +346,7 @@ _BINDERS: dict[str, Callable[[Device, Site], Binder]] = {
 }
 
 
-def binder_for(device: Device, site: Site) -> Binder:
+def binder_for(device: Device, site: ParameterSite) -> Binder:
     return _BINDERS[site.parameter.kind](device, site)
 
 

@@ -7,7 +7,7 @@ from metalloid._errors import ArgumentError
 from metalloid._msl.signature import Signature
 
 from .grids import GRID_CHOICES
-from .wording import Site, counted, describe, suggestion
+from .wording import ParameterSite, counted, describe, suggestion
 
 _GRID_KEYWORDS = ("threads", "groups", "group_size")
 
@@ -66,4 +66,4 @@ def _mistake(signature: Signature, names: tuple[str, ...], positional: int, name
         )
     elif missing.kind == "threadgroup":
         usage = f"Pass its number of elements. {usage}"
-    return f"'{missing.name}' is missing; {Site(signature, missing).declaration}.\n{usage}"
+    return f"'{missing.name}' is missing; {ParameterSite(signature, missing).declaration}.\n{usage}"

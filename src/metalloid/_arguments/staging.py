@@ -12,14 +12,14 @@ from metalloid._backends.base import Backend
 from metalloid._backends.commands import Region
 
 from .host import contiguous, flat_bytes, native
-from .wording import Mismatch, Site
+from .wording import Mismatch, ParameterSite
 
 
 def upload(backend: Backend, data: NDArray[np.uint8]) -> Region:
     """A new allocation that holds the flat and contiguous `data`."""
     region = Region(backend.allocate(data.size, zeroed=False), 0, data.size)
     if data.size:
-        backend.write(region, data)
+        backend.queue.write(region, data)
     return region
 
 
@@ -27,7 +27,7 @@ def upload(backend: Backend, data: NDArray[np.uint8]) -> Region:
 class _Staged:
     array: NDArray[Any]
     region: Region
-    site: Site
+    site: ParameterSite
     may_be_written: bool
 
 
@@ -38,7 +38,7 @@ class Staging:
         self._backend = backend
         self._staged: list[_Staged] = []
 
-    def add(self, array: NDArray[Any], site: Site, may_be_written: bool) -> Region:
+    def add(self, array: NDArray[Any], site: ParameterSite, may_be_written: bool) -> Region:
         for staged in self._staged:
             if _is_same_buffer(array, staged.array):
                 if may_be_written and not (staged.may_be_written and staged.array.flags.writeable):
@@ -56,17 +56,17 @@ class Staging:
         return region
 
     def copy_back(self) -> None:
-        lost: Site | None = None
+        lost: ParameterSite | None = None
         for staged in self._staged:
             array = staged.array
             if not staged.may_be_written or not array.size:
                 continue
             dtype = native(array.dtype)
             if array.flags.writeable and array.flags.c_contiguous and array.dtype == dtype:
-                self._backend.read(staged.region, flat_bytes(array))
+                self._backend.queue.read(staged.region, flat_bytes(array))
                 continue
             result = np.empty(array.shape, dtype)
-            self._backend.read(staged.region, flat_bytes(result))
+            self._backend.queue.read(staged.region, flat_bytes(result))
             if array.flags.writeable:
                 array[...] = result
             elif not _has_same_bits(result, array):

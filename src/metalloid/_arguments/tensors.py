@@ -1,4 +1,4 @@
-"""Other libraries' arrays among a call's arguments, turned into ours so that the call can follow a route."""
+"""Other libraries' arrays among a call's arguments, turned into ours so that the call can be cached."""
 
 from collections.abc import Sequence
 from typing import Any

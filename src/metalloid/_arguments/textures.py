@@ -65,7 +65,7 @@ def checked_image(value: object, type_: TextureType, device: Device) -> Image:
 
 
 def check_sharing(use: TextureUse, earlier: list[TextureUse]) -> None:
-    """routes.cpp makes the same check."""
+    """call_cache.cpp makes the same check."""
     for other in earlier:
         if other.image is use.image and (
             (use.type.writable and other.type.readable) or (use.type.readable and other.type.writable)

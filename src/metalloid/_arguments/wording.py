@@ -31,7 +31,7 @@ class Mismatch(Exception):
 
 
 @dataclass(frozen=True)
-class Site:
+class ParameterSite:
     """A parameter of a kernel, as messages name it."""
 
     signature: Signature

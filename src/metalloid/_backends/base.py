@@ -6,12 +6,13 @@ All work on a device happens in the order in which it was submitted. Any thread 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
 from metalloid._msl.source import LANGUAGE_VERSION
+from metalloid._observers import OBSERVERS
 
 from . import linear
 from .commands import Command, Dispatch, Draw, Image, Operation, Region, Sampling, Size, TextureKind
@@ -40,7 +41,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Merging:
+class MergeLimits:
     """What the planner must know of a device to merge dispatches for it."""
 
     by_wrapper: bool  # it is given a Dispatch of a generated kernel in place of each Tiled
@@ -51,8 +52,8 @@ class Merging:
 
 
 @dataclass(frozen=True)
-class Spreading:
-    """Which atomic adds are worth spreading on a device."""
+class PrivatizationLimits:
+    """Which atomic adds are worth privatizing on a device."""
 
     max_bytes: int  # of all the buffers of one dispatch
     threads_per_cell: float  # the least
@@ -85,6 +86,8 @@ class Program(ABC):
 class Replay(ABC):
     """Recorded commands, ready to run."""
 
+    commands: Sequence[Command]  # of one pass, as the device runs them
+
     @abstractmethod
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
@@ -94,12 +97,16 @@ class Replay(ABC):
         `counters` is advanced in place, and matches the work submitted even after a KeyboardInterrupt.
         """
 
+    def parts(self, repeat: int) -> Iterator[tuple[Replay, int]]:
+        """The back end's own replays that make up `repeat` passes, each with its own repeat."""
+        yield self, repeat
+
     def notes(self) -> list[str]:
         """What `graph.explain()` should say of how this device replays."""
         return []
 
 
-class Shortcut(NamedTuple):
+class PreparedLaunch(NamedTuple):
     """Repeats a dispatch with other arrays and values: `launch` takes `blank` with those written over it.
 
     A parameter's offset is where its Region's or Image's 8-byte address, or its Value's bytes, go. Any other
@@ -113,20 +120,22 @@ class Shortcut(NamedTuple):
     raise_status: Callable[[int], None] | None = None  # for what that gives, unless it is 0
 
 
-class Backend(ABC):
-    name: str  # as given to mt.device()
-    description: str  # the hardware
-    limits: Limits
-    sharing: Sharing
-    checking: Checking | None = None  # if it watches kernels for mistakes
-    indirect_replay = True  # false if the user forbids Metal's indirect command buffers
-    language_version = LANGUAGE_VERSION  # lower where the device's own compiler is older
-    merging: Merging | None = None
-    spreading: Spreading | None = None
+class Queue(ABC):
+    """Takes a device's work."""
 
     @abstractmethod
-    def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
-        """At least 256-byte aligned. `nbytes` may be 0. Raises DeviceError when memory runs out."""
+    def submit(self, operation: Operation) -> None:
+        """Runs one operation, whose values have no patches."""
+
+    def launch(
+        self, prepared: PreparedLaunch, launch: bytes, name: str, dispatch: Callable[[], Dispatch | None]
+    ) -> None:
+        """Sends a launch that has been filled in. The rest only says what it stands for."""
+        prepared.launch(launch)
+
+    def replaying(self, replay: Replay) -> Replay:
+        """What to call for one run of a graph."""
+        return replay
 
     @abstractmethod
     def write(self, target: Region, data: NDArray[np.uint8]) -> None:
@@ -136,10 +145,6 @@ class Backend(ABC):
     def read(self, source: Region, out: NDArray[np.uint8]) -> None:
         """Waits, then copies into the flat and contiguous `out`."""
 
-    def allocate_image(self, kind: TextureKind, format_: Format, size: Size, *, zeroed: bool) -> Image:
-        """Linear memory, unless the device has textures of its own. The size is within Metal's limits."""
-        return Image(self.allocate(prod(size) * format_.texel_bytes, zeroed=zeroed), kind, format_, size)
-
     def write_image(self, target: Image, data: NDArray[np.uint8]) -> None:
         """As `write`, for all the texels."""
         self.write(target.region, data)
@@ -147,6 +152,38 @@ class Backend(ABC):
     def read_image(self, source: Image, out: NDArray[np.uint8]) -> None:
         """As `read`, for all the texels."""
         self.read(source.region, out)
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Waits for everything submitted, and raises what failed."""
+
+
+class Backend(Queue):
+    name: str  # as given to mt.device()
+    description: str  # the hardware
+    limits: Limits
+    sharing: Sharing
+    checking: Checking | None = None  # if it watches kernels for mistakes
+    indirect_replay = True  # false if the user forbids Metal's indirect command buffers
+    language_version = LANGUAGE_VERSION  # lower where the device's own compiler is older
+    merging: MergeLimits | None = None
+    privatization: PrivatizationLimits | None = None
+
+    @property
+    def queue(self) -> Queue:
+        """Where a user's work goes: to this, or while a profile is open to what times it on the way."""
+        for observer in OBSERVERS:
+            timed: Queue = observer.queue_for(self)
+            return timed
+        return self
+
+    @abstractmethod
+    def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
+        """At least 256-byte aligned. `nbytes` may be 0. Raises DeviceError when memory runs out."""
+
+    def allocate_image(self, kind: TextureKind, format_: Format, size: Size, *, zeroed: bool) -> Image:
+        """Linear memory, unless the device has textures of its own. The size is within Metal's limits."""
+        return Image(self.allocate(prod(size) * format_.texel_bytes, zeroed=zeroed), kind, format_, size)
 
     def handle(self, resource: Region | Image | Sampling) -> bytes:
         """The 8 bytes that stand for the resource in an argument buffer, for as long as it lives."""
@@ -160,10 +197,6 @@ class Backend(ABC):
     def program(self, entry: Entry) -> Program:
         """Builds the kernel, or finds it built."""
 
-    @abstractmethod
-    def submit(self, operation: Operation) -> None:
-        """Runs one operation, whose values have no patches."""
-
     def allow_indirect_replay(self, allowed: bool) -> None:
         self.indirect_replay = allowed
 
@@ -171,7 +204,7 @@ class Backend(ABC):
         """What to submit or record for a draw: generated kernels, unless the device has a rasteriser."""
         return as_dispatches(draw, lambda nbytes: self.allocate(nbytes, zeroed=False))
 
-    def shortcut(self, dispatch: Dispatch) -> Shortcut | None:
+    def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         """A cheaper way to submit dispatches like this one. It keeps no memory alive."""
         return None
 
@@ -184,7 +217,3 @@ class Backend(ABC):
         from .timing import Stopwatch
 
         return Stopwatch(self)
-
-    @abstractmethod
-    def wait(self) -> None:
-        """Waits for everything submitted, and raises what failed."""

@@ -23,14 +23,14 @@ from metalloid._msl.ir.slots import (
     SAMPLER_BYTES,
     SIZE_BYTES,
     Holds,
+    Privatized,
     Slot,
-    Spread,
 )
 from metalloid._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vector, as_array
 from metalloid._util import align_up
 
 from . import linear
-from .commands import Binding, Dispatch, Grid, Image, Region, Sampling, Scratch, Several, Value
+from .commands import Binding, Dispatch, Grid, Image, Region, ResourceArray, Sampling, Scratch, Value
 
 GRID = struct.Struct(f"<{GRID_WORDS}I")
 _PINNABLE_GRID_BYTES = 36  # all but first_group
@@ -42,7 +42,7 @@ class Variant:
     inline: tuple[bool, ...]  # for each parameter, whether its value lies in the block
     known: tuple[tuple[int, int], ...] = ()  # offsets in the block, each with the byte that is always there
     is_specialised: bool = False  # whether more is known than formats and samplers
-    spread: tuple[Spread, ...] = ()
+    privatized: tuple[Privatized, ...] = ()
     passes: int = 1  # of a merged launch, which each thread makes at once
 
 
@@ -66,8 +66,8 @@ def usual_variant(entry: Entry) -> Variant:
 def general_variant(dispatch: Dispatch) -> Variant:
     """The variant that serves dispatches like this one, whatever their values and sizes."""
     inline = tuple([isinstance(binding, Value) for binding in dispatch.bindings])
-    if not any(isinstance(binding, Image | Sampling | Several) for binding in dispatch.bindings):
-        return Variant(inline, spread=dispatch.spread)
+    if not any(isinstance(binding, Image | Sampling | ResourceArray) for binding in dispatch.bindings):
+        return Variant(inline, privatized=dispatch.privatized)
     known: list[tuple[int, int]] = []
     for slot, binding in zip(Layout(dispatch.entry, inline).slots, dispatch.bindings, strict=True):
         if slot.holds == "texture":
@@ -75,11 +75,11 @@ def general_variant(dispatch: Dispatch) -> Variant:
             known += ((at, data[at - slot.offset]) for at in _in_descriptors(slot, FORMAT_BYTES))
         elif slot.holds == "sampler":
             known += enumerate(_described(binding, dispatch.grid), slot.offset)
-    return Variant(inline, tuple(known), spread=dispatch.spread)
+    return Variant(inline, tuple(known), privatized=dispatch.privatized)
 
 
 def _described(binding: Binding, grid: Grid | None = None) -> bytes:
-    if isinstance(binding, Several):
+    if isinstance(binding, ResourceArray):
         return b"".join(map(_described, binding.items))
     if isinstance(binding, Sampling):
         return linear.sampler_state(binding)

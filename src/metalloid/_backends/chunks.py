@@ -27,6 +27,7 @@ from .commands import (
     Loop,
     Operation,
     Region,
+    Tiled,
     Value,
     walk,
 )
@@ -44,7 +45,7 @@ class Timed(Protocol):
 
 
 class Chunk:
-    """Passes of a stretch, with every live value moved to the device."""
+    """Passes of a straight line of commands, with every live value moved to the device."""
 
     def __init__(self, backend: Backend, body: Sequence[Operation | Advance], passes: int) -> None:
         self._backend = backend
@@ -131,7 +132,7 @@ def _bindings_of(operation: Operation) -> tuple[Binding, ...]:
 
 
 @dataclass
-class Stretch:
+class StraightLine:
     """Commands with no loop among them."""
 
     body: list[Operation | Advance]
@@ -156,33 +157,33 @@ def usual_size(wanted: int, most: int, prepared: Collection[int]) -> int:
 
 
 @dataclass
-class Sequenced:
-    parts: list[tuple[Stretch | Sequenced, int]]
+class Schedule:
+    parts: list[tuple[StraightLine | Schedule, int]]
 
 
-def _schedule(commands: Sequence[Command]) -> Stretch | Sequenced:
+def _schedule(commands: Sequence[Command]) -> StraightLine | Schedule:
     """Unrolls short loops in place. A long one becomes a part of its own."""
-    parts: list[tuple[Stretch | Sequenced, int]] = []
+    parts: list[tuple[StraightLine | Schedule, int]] = []
     body: list[Operation | Advance] = []
     for command in commands:
-        if not isinstance(command, Loop):
+        if not isinstance(command, Loop | Tiled):
             body.append(command)
             continue
         inner = _schedule(command.body)
-        if isinstance(inner, Stretch) and len(body) + len(inner.body) * command.count <= _MAX_UNROLLED:
+        if isinstance(inner, StraightLine) and len(body) + len(inner.body) * command.count <= _MAX_UNROLLED:
             body += inner.body * command.count
         else:
-            parts += [(Stretch(body), 1)] if body else []
+            parts += [(StraightLine(body), 1)] if body else []
             parts.append((inner, command.count))
             body = []
-    return Sequenced([*parts, (Stretch(body), 1)] if body else parts) if parts else Stretch(body)
+    return Schedule([*parts, (StraightLine(body), 1)] if body else parts) if parts else StraightLine(body)
 
 
 class ChunkedReplay(Replay):
     def __init__(self, backend: Backend, commands: Sequence[Command]) -> None:
-        self._backend = backend
+        self._backend, self.commands = backend, commands
         self._root = _schedule(commands)
-        self._spans: deque[tuple[Timed, Stretch, int]] = deque()
+        self._spans: deque[tuple[Timed, StraightLine, int]] = deque()
         self._seconds_since_span = 0.0
         self._chunks: list[Chunk] = []
         self._prepare(self._root)
@@ -200,19 +201,19 @@ class ChunkedReplay(Replay):
         for chunk in self._chunks:
             chunk.forget_values()
 
-    def _prepare(self, part: Stretch | Sequenced) -> None:
-        if isinstance(part, Sequenced):
+    def _prepare(self, part: StraightLine | Schedule) -> None:
+        if isinstance(part, Schedule):
             for inner, _ in part.parts:
                 self._prepare(inner)
         elif part.body:
             self._chunk(part, 1)
 
-    def _chunk(self, stretch: Stretch, passes: int) -> tuple[Chunk, Callable[[], None]]:
-        if passes not in stretch.chunks:
-            chunk = Chunk(self._backend, stretch.body, passes)
-            stretch.chunks[passes] = chunk, self.freeze(chunk.operations)
+    def _chunk(self, line: StraightLine, passes: int) -> tuple[Chunk, Callable[[], None]]:
+        if passes not in line.chunks:
+            chunk = Chunk(self._backend, line.body, passes)
+            line.chunks[passes] = chunk, self.freeze(chunk.operations)
             self._chunks.append(chunk)
-        return stretch.chunks[passes]
+        return line.chunks[passes]
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
@@ -221,12 +222,12 @@ class ChunkedReplay(Replay):
 
     def _run(
         self,
-        part: Stretch | Sequenced,
+        part: StraightLine | Schedule,
         repeat: int,
         variables: Mapping[Hashable, bytes],
         counters: MutableMapping[Hashable, int],
     ) -> None:
-        if isinstance(part, Sequenced):
+        if isinstance(part, Schedule):
             for _ in range(repeat):
                 for inner, times in part.parts:
                     self._run(inner, times, variables, counters)

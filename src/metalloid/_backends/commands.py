@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias
 
 from metalloid._util import ceil_div
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from metalloid._formats import Format
     from metalloid._msl.compiler import Entry
     from metalloid._msl.draw.kernels import Pipeline
-    from metalloid._msl.ir.slots import Spread
+    from metalloid._msl.ir.slots import Privatized
 
     from .base import Memory
 
@@ -34,7 +35,7 @@ class Region:
     memory: Memory
     offset: int
     nbytes: int
-    held: tuple[Held, ...] = ()  # if this is an argument buffer
+    held: tuple[IndirectResource, ...] = ()  # if this is an argument buffer
 
     @property
     def address(self) -> int:
@@ -61,7 +62,7 @@ class Value:
 
     data: bytes
     patches: tuple[Patch, ...] = ()
-    held: tuple[Held, ...] = ()  # if this is an argument buffer
+    held: tuple[IndirectResource, ...] = ()  # if this is an argument buffer
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,14 +99,14 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
-class Several:
+class ResourceArray:
     """An array of textures or of samplers, which take consecutive indices."""
 
     items: tuple[Image | Sampling, ...]
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class IndirectResource:
     """What an argument buffer refers to. Its `Backend.handle` is already at `offset` in the buffer's bytes."""
 
     offset: int
@@ -113,10 +114,10 @@ class Held:
     writable: bool
 
 
-Binding: TypeAlias = Region | Value | Scratch | Image | Sampling | Several
+Binding: TypeAlias = Region | Value | Scratch | Image | Sampling | ResourceArray
 
 
-def held_by(binding: Binding) -> Iterator[Held]:
+def held_by(binding: Binding) -> Iterator[IndirectResource]:
     """All that a kernel can reach through an argument buffer, however deep. Other bindings hold nothing."""
     for held in binding.held if isinstance(binding, Region | Value) else ():
         yield held
@@ -125,7 +126,7 @@ def held_by(binding: Binding) -> Iterator[Held]:
 
 def resources_of(binding: Binding) -> Iterator[Binding]:
     """The binding itself, or else its items, and all that it holds."""
-    yield from binding.items if isinstance(binding, Several) else (binding,)
+    yield from binding.items if isinstance(binding, ResourceArray) else (binding,)
     yield from (held.resource for held in held_by(binding))
 
 
@@ -153,7 +154,7 @@ class Dispatch:
     grid: Grid
     bindings: tuple[Binding, ...]  # one for each of entry.signature.parameters
     merged: Tiled | None = None  # what it stands for, if its kernel is a generated wrapper
-    spread: tuple[Spread, ...] = ()  # only for a back end that has `spreading`
+    privatized: tuple[Privatized, ...] = ()  # only for a back end that has `privatization`
 
 
 @dataclass(frozen=True, slots=True)
@@ -198,12 +199,14 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class Tiled(Loop):
+class Tiled:
     """Dispatches and advances in which no thread depends on one of another tile, so that they make one launch.
 
     A thread's number counts along x first, and a tile is `tile` consecutive numbers of every dispatch.
     """
 
+    body: tuple[Dispatch | Advance, ...]
+    count: int  # of passes
     tile: int
     barriers: bool  # false if no thread depends on any other
 
@@ -211,15 +214,32 @@ class Tiled(Loop):
     def stages(self) -> list[Dispatch]:
         return [command for command in self.body if isinstance(command, Dispatch)]
 
+    @property
+    def members(self) -> Counter[str]:
+        """How many dispatches of each kernel it stands for."""
+        names = Counter(stage.entry.signature.name for stage in self.stages)
+        return Counter({name: times * self.count for name, times in names.items()})
+
+    @property
+    def title(self) -> str:
+        """Such as "merged (2 × scale, shift)"."""
+        listed = (name if times == 1 else f"{times} × {name}" for name, times in self.members.items())
+        return f"merged ({', '.join(listed)})"
+
 
 Operation: TypeAlias = Dispatch | Draw | Fill | Copy  # a Draw only where `Backend.lowered` keeps it
-Command: TypeAlias = Operation | Advance | Loop
+Command: TypeAlias = Operation | Advance | Loop | Tiled
+
+
+def unknown(command: object) -> NoReturn:
+    """Ends each match over commands, so that a new kind is never dropped in silence."""
+    raise NotImplementedError(f"this back end cannot run a {type(command).__name__}")
 
 
 def walk(commands: Iterable[Command], times: int = 1) -> Iterator[tuple[Operation | Advance, int]]:
     """Each command under the loops, with how often it runs."""
     for command in commands:
-        if isinstance(command, Loop):
+        if isinstance(command, Loop | Tiled):
             yield from walk(command.body, times * command.count)
         else:
             yield command, times

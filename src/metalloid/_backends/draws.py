@@ -13,7 +13,7 @@ from .commands import Dispatch, Draw, Grid, Primitive, Region, Sampling, Value, 
 if TYPE_CHECKING:
     from .base import Memory
 
-_PASS = struct.Struct("<5I")  # and then the interpolations: struct Pass in _msl/stages/setup.metal
+_PASS = struct.Struct("<5I")  # and then the interpolations: struct Pass in _msl/draw/setup.metal
 _ROWS_PER_THREAD = 8
 
 
@@ -22,7 +22,7 @@ def count_triangles(vertices: int, primitive: Primitive) -> int:
 
 
 def as_dispatches(draw: Draw, allocate: Callable[[int], Memory]) -> tuple[Dispatch, Dispatch, Dispatch]:
-    """They hand on the tables of _msl/stages/tables.metal in new memory, so no two draws share any."""
+    """They hand on the tables of _msl/draw/tables.metal in new memory, so no two draws share any."""
     pipeline, triangles = draw.pipeline, count_triangles(draw.vertices, draw.primitive)
     given = (each for binding in draw.fragment_bindings for each in resources_of(binding))
     if any(isinstance(each, Sampling) and each.min_filter != each.mag_filter for each in given):

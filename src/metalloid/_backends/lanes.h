@@ -5,7 +5,7 @@
 
 INLINE float as_float(uint bits) { return __builtin_bit_cast(float, bits); }
 INLINE uint as_bits(float value) { return __builtin_bit_cast(uint, value); }
-INLINE int meeting_of(int operation) { return operation & __mt_meet_mask; }
+INLINE int sync_kind_of(int operation) { return operation & __mt_meet_mask; }
 
 // What an exclusive prefix gives the first lane.
 INLINE uint empty_prefix(int operation) {

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -24,14 +23,13 @@ from .commands import (
     Region,
     Tiled,
     Value,
-    walk,
 )
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from .base import Backend, Replay, Shortcut
+    from .base import Backend, PreparedLaunch, Replay
 
 Launch: TypeAlias = Operation | Tiled
 
@@ -57,10 +55,9 @@ class Laps(NamedTuple):
 
 
 class Passes(NamedTuple):
-    """A call of `Replay.run`, with the commands that the replay was made from."""
+    """A call of `Replay.run`."""
 
     replay: Replay
-    commands: Sequence[Command]
     repeat: int
     variables: Mapping[Hashable, bytes]
     counters: MutableMapping[Hashable, int]
@@ -106,14 +103,14 @@ class Stopwatch:
 
     def submit(self, operation: Operation, reading: Reading) -> None:
         """As `Backend.submit`. Building and packing must come before `encoded`."""
-        shortcut = self.backend.shortcut(operation) if isinstance(operation, Dispatch) else None
-        if shortcut is None:
+        prepared = self.backend.prepared_launch(operation) if isinstance(operation, Dispatch) else None
+        if prepared is None:
             self.measure(partial(self.backend.submit, operation), reading)
         else:
-            self.launch(shortcut, shortcut.blank, reading)
+            self.launch(prepared, prepared.blank, reading)
 
-    def launch(self, shortcut: Shortcut, launch: bytes, reading: Reading) -> None:
-        self.measure(partial(shortcut.launch, launch), reading)
+    def launch(self, prepared: PreparedLaunch, launch: bytes, reading: Reading) -> None:
+        self.measure(partial(prepared.launch, launch), reading)
 
     def transfer(self, copy: Callable[[], object], reading: Reading) -> None:
         """`copy` calls `write`, `read` or their like for images, and so may wait."""
@@ -153,12 +150,7 @@ def native_clock() -> tuple[float, float]:
 def work_of(launch: Launch) -> Work:
     match launch:
         case (Tiled() as tiled) | Dispatch(merged=Tiled() as tiled):
-            members: Counter[str] = Counter()
-            for command, times in walk([tiled]):
-                if isinstance(command, Dispatch):
-                    members[command.entry.signature.name] += times
-            listed = ", ".join(name if n == 1 else f"{n} × {name}" for name, n in members.items())
-            return Work("call", f"merged ({listed})", members=tuple(members.items()))
+            return Work("call", tiled.title, members=tuple(tiled.members.items()))
         case Dispatch():
             name = launch.entry.signature.name
             if not all(isinstance(each, Region | Value) and not each.held for each in launch.bindings):
@@ -191,7 +183,7 @@ def _stand_in(number: int, nbytes: int) -> Memory:
 def launches_in(commands: Sequence[Command], times: int = 1) -> Iterator[tuple[Launch, int]]:
     """Each with how often it runs."""
     for command in commands:
-        if isinstance(command, Tiled) or not isinstance(command, Loop | Advance):
-            yield command, times
-        elif isinstance(command, Loop):
+        if isinstance(command, Loop):
             yield from launches_in(command.body, times * command.count)
+        elif not isinstance(command, Advance):
+            yield command, times

@@ -69,7 +69,7 @@ def _borrowed_or_read(backend: Backend, source: Any, dtype: DType | None) -> Bor
             return Borrowed(region, tensor.shape, tensor.dtype, tensor.is_read_only)
         if tensor.place[0] not in HOST_KINDS:
             spanned = np.empty(region.nbytes, np.uint8)
-            backend.read(region, spanned)
+            backend.queue.read(region, spanned)
             return _strided(tensor, spanned)
     on_host = tensor if tensor.place[0] in HOST_KINDS else host_copy_of(source)
     if on_host is None:

@@ -14,10 +14,9 @@ from metalloid._util import BoundedDict, align_up
 
 from .frontend.preprocess import preprocess
 from .frontend.translate import Translator
-from .ir.module import Module
 from .passes.extract import Extract, Variable
-from .passes.initialisers import bake_initialisers
-from .passes.loop_convergence import hold_in_rounds
+from .passes.kernel import ONCE_SPECIALISED
+from .passes.pipeline import Build, run_pipeline
 from .reflect.annotations import Declared, Unit
 from .reflect.calls import takes_from
 from .reflect.constants import Constant, declared_constant
@@ -27,7 +26,7 @@ from .source import Options, Source
 from .specialisation import Definition, Specialisation
 from .types import Struct, Type
 
-_MOST_GENERATED = 64
+_MAX_GENERATED = 64
 _REFUSED_STAGES = {"mesh": "mesh shaders", "object": "mesh shaders", "intersection": "ray tracing"}
 
 
@@ -70,10 +69,8 @@ class Entry:
     @cached_property
     def _ir(self) -> str:
         self.require_constants()
-        module = Module.parse(str(self.extract.module))
-        bake_initialisers(module)
-        hold_in_rounds(module)
-        return str(module)
+        build = Build(name=self.name, module=self.extract.module.copy())
+        return str(run_pipeline("specialised", ONCE_SPECIALISED, build).module)
 
     def ir(self) -> str:
         """The kernel and all that it uses, for no target in particular and not yet optimised."""
@@ -143,7 +140,7 @@ class Compilation:
         # Which file a unit was compiled from. A file has another unit for each kernel built on demand.
         self._files = weakref.WeakKeyDictionary({unit: number for number, unit in enumerate(self._units)})
         self._entries: dict[str, Entry] = {}
-        self._generated = BoundedDict[Hashable, Entry](_MOST_GENERATED)
+        self._generated = BoundedDict[Hashable, Entry](_MAX_GENERATED)
         self._homes: dict[str, tuple[Unit, str | None]] = {}  # an instance of a template has no symbol yet
         self.refused: dict[str, str] = {}  # the error of each entry point that needs what is not supported
         self.stage_functions: dict[str, StageFunction] = {}

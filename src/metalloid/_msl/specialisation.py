@@ -7,6 +7,9 @@ from typing import Any
 
 from .passes import function_constants
 from .passes.extract import Extract, extract_kernel
+from .passes.kernel import AFTER_EXTRACTION
+from .passes.limits import KernelBuild
+from .passes.pipeline import run_pipeline
 from .reflect.annotations import Attributes, Declared, Unit
 from .reflect.constants import Constant, declared_constant, fingerprint, unset_error, value_of
 from .reflect.kernels import refusal
@@ -59,7 +62,14 @@ class Specialisation:
 
     def _extract(self, symbol: str) -> Extract:
         definition = self._definition
-        return extract_kernel(definition.units, definition.home, symbol, partial(value_of, self._constants))
+        extract = extract_kernel(
+            definition.units, definition.home, symbol, partial(value_of, self._constants)
+        )
+        where = str(definition.home.describe(symbol)[1])
+        shared = {variable.symbol for variable in extract.threadgroup_variables}
+        build = KernelBuild(name=definition.name, module=extract.module, where=where, shared=shared)
+        run_pipeline("extracted", AFTER_EXTRACTION, build)
+        return extract
 
     def _parameter(self, declared: Declared) -> Declared | None:
         attributes = self._resolved(declared.attributes)

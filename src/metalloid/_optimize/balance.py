@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Merging
+from metalloid._backends.base import MergeLimits
 from metalloid._util import align_up, ceil_div
 
 _SIMD_WIDTH = 32
 _NO_LIMIT = 1 << 32
 # Units take neighbouring tiles, so a stage that lies in a smaller part of the launch would fall to a few of them.
-_MOST_TIMES_SMALLER = 32
+_MAX_TIMES_SMALLER = 32
 _IDLE_PART = 1 / 8  # of its share, for which a core may wait on the last tile: the cache makes up for so much
 
 
@@ -22,7 +22,7 @@ _IDLE_PART = 1 / 8  # of its share, for which a core may wait on the last tile: 
 class Load:
     """What the stages of a run ask of the device. Work is counted in instructions of one thread."""
 
-    merging: Merging
+    merging: MergeLimits
     threads: int = 0  # of the largest grid
     work: float = 0.0  # of the longest thread
     largest_tile: int = _NO_LIMIT
@@ -43,7 +43,7 @@ class Load:
 
     @property
     def is_lopsided(self) -> bool:
-        return self.threads > _MOST_TIMES_SMALLER * self.smallest_heavy_grid
+        return self.threads > _MAX_TIMES_SMALLER * self.smallest_heavy_grid
 
     def affordable(self, tiles: NDArray[np.uint16]) -> NDArray[np.int64]:
         sizes, units = tiles.astype(np.int64), self.merging.units

@@ -1,18 +1,21 @@
 """What stands in the way of an optimisation, and where."""
 
+import os
 from typing import NamedTuple
 
-
-class Site(NamedTuple):
-    """A line of the user's source. The line is 0 where it is not known."""
-
-    file: str
-    line: int
+from metalloid._msl.ir.debuginfo import Position
 
 
 class Obstacle(NamedTuple):
     reason: str  # goes on from the kernel's name: "has a barrier"
-    site: Site
+    site: Position
+
+
+def survived(fault: Exception) -> str:
+    """The summary of a fault in the planner, which for a user costs only speed. Under the tests it is raised."""
+    if os.environ.get("METALLOID_RAISE_PLANNER_FAULTS"):
+        raise fault
+    return summary(fault)
 
 
 def summary(error: Exception) -> str:

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from metalloid._backends.base import Merging
+from metalloid._backends.base import MergeLimits
 from metalloid._backends.commands import Dispatch
+from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.toolchain import cache
 
 from .analysis.dependences import Budget, Dependences
 from .analysis.stages import Stage, Stages
-from .obstacles import Obstacle, Site
+from .obstacles import Obstacle
 
-_MOST_DISTINCT_STAGES = 1024
+_MAX_DISTINCT_STAGES = 1024
 _THREADS_WORTH_CACHING = 1 << 20
 
 
@@ -25,7 +26,7 @@ class Part(NamedTuple):
     obstacle: Obstacle | None = None  # what ended it
 
 
-def partition(dispatches: Sequence[Dispatch], merging: Merging, budget: Budget) -> list[Part]:
+def partition(dispatches: Sequence[Dispatch], merging: MergeLimits, budget: Budget) -> list[Part]:
     """A single dispatch is analysed too, since it may be merged with its own repeats."""
     stages = Stages(dispatches)
     fit = [stage for stage in dict.fromkeys(stages.in_order) if isinstance(stage, Stage)]
@@ -49,27 +50,31 @@ def partition(dispatches: Sequence[Dispatch], merging: Merging, budget: Budget) 
     order = [numbers[stage] if isinstance(stage, Stage) else stage for stage in stages.in_order]
     key: list[str | bytes] = [repr((merging, budget, windows, order))]
     key += (part for stage in fit for part in (stage.dispatch.entry.key, stage.block))
-    key.append(repr(list(_families(fit, merging))))
+    key.append(repr(list(_link_classes(fit, merging))))
     parts, spent = cache.cached_json("plan", key, analyse_and_count)
     budget.work -= spent
     return [
-        Part(length, tile, barriers, work, obstacle and Obstacle(obstacle[0], Site(*obstacle[1])))
+        Part(length, tile, barriers, work, obstacle and Obstacle(obstacle[0], Position(*obstacle[1])))
         for length, tile, barriers, work, obstacle in parts
     ]
 
 
-def _families(stages: Sequence[Stage], merging: Merging) -> Iterator[int]:
+def _link_classes(stages: Sequence[Stage], merging: MergeLimits) -> Iterator[int]:
     """Equal numbers for stages whose kernels can share a launch."""
-    eldest: list[Stage] = []
+    representatives: list[Stage] = []
     for stage in stages:
-        kin = (number for number, other in enumerate(eldest) if not _kinship(other, stage, merging))
-        number = next(kin, len(eldest))
-        if number == len(eldest):
-            eldest.append(stage)
+        linkable = (
+            number
+            for number, other in enumerate(representatives)
+            if not _link_obstacle(other, stage, merging)
+        )
+        number = next(linkable, len(representatives))
+        if number == len(representatives):
+            representatives.append(stage)
         yield number
 
 
-def _kinship(first: Stage, stage: Stage, merging: Merging) -> Obstacle | None:
+def _link_obstacle(first: Stage, stage: Stage, merging: MergeLimits) -> Obstacle | None:
     """What keeps the two kernels from sharing a launch, whatever they touch."""
     ours, theirs = stage.dispatch.entry, first.dispatch.entry
     if ours.compilation is not theirs.compilation:
@@ -87,7 +92,7 @@ def _kinship(first: Stage, stage: Stage, merging: Merging) -> Obstacle | None:
 
 class _Cutter:
     def __init__(
-        self, stages: Sequence[Stage | Obstacle], dependences: Dependences, merging: Merging
+        self, stages: Sequence[Stage | Obstacle], dependences: Dependences, merging: MergeLimits
     ) -> None:
         self._stages, self._dependences, self._merging = stages, dependences, merging
 
@@ -107,17 +112,19 @@ class _Cutter:
         for second in self._stages[start + 1 : start + 2]:
             if isinstance(second, Obstacle):
                 return Part(1)
-            if obstacle := _kinship(first, second, self._merging) or self._dependences.probe(first, second):
+            if obstacle := _link_obstacle(first, second, self._merging) or self._dependences.probe(
+                first, second
+            ):
                 return Part(1, obstacle=obstacle)
 
         run, obstacle, length, total_work = self._dependences.empty, None, 0, 0.0
         works: dict[Stage, float] = {}
         for index in range(start, len(self._stages)):
             stage = self._stages[index]
-            if isinstance(stage, Obstacle) or (stage not in works and len(works) == _MOST_DISTINCT_STAGES):
+            if isinstance(stage, Obstacle) or (stage not in works and len(works) == _MAX_DISTINCT_STAGES):
                 break
             if stage not in works:
-                joined = _kinship(first, stage, self._merging) or self._dependences.join(run, stage)
+                joined = _link_obstacle(first, stage, self._merging) or self._dependences.join(run, stage)
                 if isinstance(joined, Obstacle):
                     obstacle = joined
                     break

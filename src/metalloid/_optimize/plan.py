@@ -9,26 +9,27 @@ from functools import cached_property
 from itertools import groupby
 from typing import TypeAlias
 
-from metalloid._backends.base import Backend, Merging
+from metalloid._backends.base import MergeLimits, PrivatizationLimits
 from metalloid._backends.commands import Advance, Command, Dispatch, Loop, Region, Tiled, walk
 from metalloid._errors import CompileError
+from metalloid._msl.ir.debuginfo import Position
 
 from .analysis.dependences import Budget
-from .obstacles import Obstacle, Site, summary
+from .obstacles import Obstacle, summary
 from .partition import Part, partition
-from .spreading import spread
+from .privatization import privatize
 from .wrappers import Wrapper
 
 Step: TypeAlias = Dispatch | Advance
 
-_MOST_INLINED = 64  # commands of a recorded loop that may merge with those around it
-_MOST_WRAPPERS = 16  # each costs a compilation
-_MOST_PASSES = 1024
+_MAX_INLINED = 64  # commands of a recorded loop that may merge with those around it
+_MAX_WRAPPERS = 16  # each costs a compilation
+_MAX_PASSES = 1024
 _LAUNCHES_WORTH = 4000  # passes are added to a launch until it takes as long as this many empty ones
-_MOST_STAGES_BY_WORK = 8  # times as much, for the stages of a single pass
+_MAX_STAGES_BY_WORK = 8  # times as much, for the stages of a single pass
 _LONG_RUN = 128  # steps, beyond which a run is worth cutting into equal turns and a rest
 _LARGE_GRID = 1 << 20
-_MOST_TURNS = 2**63 - 1  # that a back end can count
+_MAX_TURNS = 2**63 - 1  # that a back end can count
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,13 @@ class Merged:
 
 class Plan:
     def __init__(
-        self, recorded: Sequence[Command], backend: Backend, *, merge: bool = True, spread: bool = True
+        self,
+        recorded: Sequence[Command],
+        merging: MergeLimits | None,
+        privatization: PrivatizationLimits | None,
     ) -> None:
         self.obstacles: Counter[Obstacle] = Counter()
-        self._recorded, self._backend = recorded, backend
-        self._merging = backend.merging if merge else None
-        self._spreads = spread
+        self._recorded, self._merging, self._privatization = recorded, merging, privatization
         self._budget = Budget()
         self._refusals: dict[Hashable, str | None] = {}  # for each wrapper that has been compiled
         self._partitions: dict[tuple[Dispatch, ...], list[Part]] = {}
@@ -80,8 +82,8 @@ class Plan:
         for each in planned:
             if isinstance(each, Merged):
                 commands += each.commands()
-            elif isinstance(each, Dispatch) and self._spreads:
-                commands.append(spread(each, self._backend))
+            elif isinstance(each, Dispatch) and self._privatization:
+                commands.append(privatize(each, self._privatization))
             else:
                 commands.append(each)
         return tuple(commands)
@@ -90,12 +92,12 @@ class Plan:
         planned: list[Command | Merged] = []
         flat = list(self._inlined(commands))
         for is_step, group in groupby(flat, lambda command: isinstance(command, Dispatch | Advance)):
-            stretch = list(group)
+            adjacent = list(group)
             if is_step:
-                steps = [command for command in stretch if isinstance(command, Dispatch | Advance)]
+                steps = [command for command in adjacent if isinstance(command, Dispatch | Advance)]
                 planned += self._plan_steps(steps, alone=repeated and len(steps) == len(flat))
             else:
-                planned += (self._plan_loop(each) if isinstance(each, Loop) else each for each in stretch)
+                planned += (self._plan_loop(each) if isinstance(each, Loop) else each for each in adjacent)
         return planned
 
     def _body(self, loop: Loop) -> list[Command | Merged]:
@@ -111,13 +113,13 @@ class Plan:
                 yield command
 
     def _is_short_and_merges(self, loop: Loop) -> bool:
-        return sum(times for _, times in walk([loop])) <= _MOST_INLINED and bool(
+        return sum(times for _, times in walk([loop])) <= _MAX_INLINED and bool(
             _only_merged(self._body(loop))
         )
 
     def _plan_loop(self, loop: Loop) -> Command | Merged:
         whole = _only_merged(self._body(loop))
-        if whole and whole.tiled.count * loop.count <= _MOST_TURNS:
+        if whole and whole.tiled.count * loop.count <= _MAX_TURNS:
             return replace(whole, tiled=replace(whole.tiled, count=whole.tiled.count * loop.count))
         return Loop(self._lowered(self._body(loop)), loop.count)
 
@@ -142,7 +144,7 @@ class Plan:
             else:
                 yield from own
 
-    def _merge(self, steps: Sequence[Step], part: Part, merging: Merging) -> Iterator[Command | Merged]:
+    def _merge(self, steps: Sequence[Step], part: Part, merging: MergeLimits) -> Iterator[Command | Merged]:
         """Finds the loop that Python has unrolled, so that its body is built only once."""
         period = _period(steps)
         count, rest = divmod(len(steps), period)
@@ -157,7 +159,9 @@ class Plan:
             yield from body
         yield from self._launches(steps[:rest], part, merging)
 
-    def _launches(self, steps: Sequence[Step], part: Part, merging: Merging) -> Iterator[Command | Merged]:
+    def _launches(
+        self, steps: Sequence[Step], part: Part, merging: MergeLimits
+    ) -> Iterator[Command | Merged]:
         """Cuts a run where it outgrows a wrapper, or would keep the device from answering for long."""
         threads = max((step.grid.thread_count for step in steps if isinstance(step, Dispatch)), default=0)
         at_once = max(part.tile, threads // merging.units)
@@ -165,7 +169,7 @@ class Plan:
         start = 0
         while start < len(steps):
             wrapper, end = Wrapper() if merging.by_wrapper else None, start
-            while end < min(len(steps), start + affordable * _MOST_STAGES_BY_WORK):
+            while end < min(len(steps), start + affordable * _MAX_STAGES_BY_WORK):
                 if wrapper and not wrapper.has_room_for(steps[end]):
                     break
                 if wrapper:
@@ -176,7 +180,7 @@ class Plan:
             if not tiled.stages or (wrapper and not self._can_build(wrapper, tiled)):
                 yield from body
                 continue
-            passes = min(_MOST_PASSES, affordable // len(tiled.stages))
+            passes = min(_MAX_PASSES, affordable // len(tiled.stages))
             if wrapper and wrapper.most_passes:
                 passes = min(passes, wrapper.most_passes)
             yield Merged(tiled, max(passes, 1), wrapper)
@@ -186,14 +190,16 @@ class Plan:
         signature = entry.signature
         constants = tuple((each.index, each.data) for each in entry.constants)
         key = wrapper.source(tiled.barriers), entry.compilation, constants
-        if key not in self._refusals and len(self._refusals) < _MOST_WRAPPERS:
+        if key not in self._refusals and len(self._refusals) < _MAX_WRAPPERS:
             self._refusals[key] = None
             try:
                 wrapper.launch(tiled)
             except CompileError as error:
                 self._refusals[key] = f"starts a merged kernel that does not compile ({summary(error)})"
         if reason := self._refusals.get(key, "would need one merged kernel more than a graph may compile"):
-            self.obstacles[Obstacle(f"{signature.name} {reason}", Site(signature.file, signature.line))] += 1
+            self.obstacles[
+                Obstacle(f"{signature.name} {reason}", Position(signature.file, signature.line))
+            ] += 1
         return not reason
 
 

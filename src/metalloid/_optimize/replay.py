@@ -8,7 +8,7 @@ from metalloid._backends.commands import Command
 from metalloid._errors import CompileError
 from metalloid._observers import compiling
 
-from .obstacles import summary
+from .obstacles import survived
 from .plan import Merged, Plan
 
 
@@ -17,26 +17,31 @@ class PlannedReplay(Replay):
         self._backend = backend
         self._refusal: str | None = None  # why merging was given up
         self.plan, self._single = self._best_plan(recorded)
-        self._by_passes: dict[int, tuple[Replay, Sequence[Command]]] = {1: (self._single, self.plan.commands)}
+        self.commands = self.plan.commands
+        self._by_passes = {1: self._single}
 
     def _best_plan(self, recorded: Sequence[Command]) -> tuple[Plan, Replay]:
         """Neither a device's refusal nor a fault of ours may keep the graph from running."""
 
-        def prepared(*, merge: bool, spread: bool) -> tuple[Plan, Replay]:
-            plan = Plan(recorded, self._backend, merge=merge, spread=spread)
+        backend = self._backend
+
+        def prepared(*, merge: bool, privatize: bool) -> tuple[Plan, Replay]:
+            plan = Plan(
+                recorded, backend.merging if merge else None, backend.privatization if privatize else None
+            )
             return plan, self._backend.replay(plan.commands, optimize=True)
 
         for merge in (True, False):
             try:
-                return prepared(merge=merge, spread=True)
+                return prepared(merge=merge, privatize=True)
             except Exception as error:
                 self._give_up(error)
-        return prepared(merge=False, spread=False)
+        return prepared(merge=False, privatize=False)
 
     def _give_up(self, error: Exception) -> None:
         is_refusal = isinstance(error, CompileError)
         self._refusal = (
-            f"the device refused a kernel: {error}" if is_refusal else f"planning failed: {summary(error)}"
+            f"the device refused a kernel: {error}" if is_refusal else f"planning failed: {survived(error)}"
         )
 
     def _repeatable(self) -> Merged | None:
@@ -51,25 +56,23 @@ class PlannedReplay(Replay):
     ) -> None:
         if repeat == 1:
             return self._single.run(1, variables, counters)
-        for replay, _, times in self.parts(repeat):
+        for replay, times in self.parts(repeat):
             replay.run(times, variables, counters)
 
-    def parts(self, repeat: int) -> Iterator[tuple[Replay, Sequence[Command], int]]:
-        """The back end's replays that make up `repeat` passes, each with its commands and its own repeat."""
+    def parts(self, repeat: int) -> Iterator[tuple[Replay, int]]:
         while repeat > 1 and (merged := self._repeatable()):
             passes = usual_size(repeat, merged.most_passes // merged.tiled.count, self._by_passes)
             if passes not in self._by_passes:
                 try:
                     with compiling(f"a launch for {passes} passes of a graph"):
-                        commands = merged.commands(passes)
-                        self._by_passes[passes] = self._backend.replay(commands, optimize=True), commands
+                        self._by_passes[passes] = self._backend.replay(merged.commands(passes), optimize=True)
                 except Exception as error:
                     self._give_up(error)
                     break
             launches, repeat = divmod(repeat, passes)
-            yield *self._by_passes[passes], launches
+            yield self._by_passes[passes], launches
         if repeat:
-            yield *self._by_passes[1], repeat
+            yield self._by_passes[1], repeat
 
     def notes(self) -> list[str]:
         notes, merged = [], self._repeatable()

@@ -34,13 +34,13 @@ from .analysis.tracers import float_spans
 
 _NAME = "__mt_merged"
 _SOURCE = Template(Path(__file__).with_name("wrapper.metal").read_text())
-_MOST_STAGES = 128
+_MAX_STAGES = 128
 # More would gain little from a loop, and the addresses that a compiler hoists out of it would use up the registers.
-_MOST_LOOPED_STAGES = 16
-_MOST_BUFFERS = 27  # Metal has 31, and the two tables may take two each
-_MOST_TABLE_BYTES = 2048
-_MOST_LIVE_BYTES = 16384
-_MOST_LIVE_ROWS = 64
+_MAX_LOOPED_STAGES = 16
+_MAX_BUFFERS = 27  # Metal has 31, and the two tables may take two each
+_MAX_TABLE_BYTES = 2048
+_MAX_LIVE_BYTES = 16384
+_MAX_LIVE_ROWS = 64
 
 
 class Wrapper:
@@ -77,9 +77,9 @@ class Wrapper:
         )
         table_bytes = len(self._table) + len(self._row) + new_bytes + 16
         return (
-            len(self._calls) < _MOST_STAGES
-            and len(self._buffers.keys() | regions) <= _MOST_BUFFERS
-            and table_bytes * (2 if is_doubled else 1) <= _MOST_TABLE_BYTES
+            len(self._calls) < _MAX_STAGES
+            and len(self._buffers.keys() | regions) <= _MAX_BUFFERS
+            and table_bytes * (2 if is_doubled else 1) <= _MAX_TABLE_BYTES
         )
 
     def add(self, command: Dispatch | Advance) -> None:
@@ -103,11 +103,11 @@ class Wrapper:
     @property
     def most_passes(self) -> int | None:
         """None for no limit. Where a counter moves, each pass needs a row of its own."""
-        if len(self._calls) > _MOST_LOOPED_STAGES:
+        if len(self._calls) > _MAX_LOOPED_STAGES:
             return 1
         if not any(self._steps.get(patch.key) for patch in self._patches):
             return None
-        return max(1, min(_MOST_LIVE_ROWS, _MOST_LIVE_BYTES // self._row_bytes))
+        return max(1, min(_MAX_LIVE_ROWS, _MAX_LIVE_BYTES // self._row_bytes))
 
     @property
     def _row_bytes(self) -> int:

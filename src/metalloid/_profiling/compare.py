@@ -23,7 +23,7 @@ Job: TypeAlias = Callable[[], object]
 
 _WARM_UPS = 2  # the second call of a kernel learns a quicker way, and that of a graph a longer launch
 _WARM_UP_SHARE = 0.1
-_FEWEST_ROUNDS, _MOST_ROUNDS = 8, 10_000  # with fewer than 8, chance explains too much
+_MIN_ROUNDS, _MAX_ROUNDS = 8, 10_000  # with fewer than 8, chance explains too much
 _ROUNDS_IN_DOUBT = 20  # of few rounds, one that is disturbed hides even a large difference
 _LEAST_DEVIATIONS = 2.81  # by chance, one time in 200
 _LEAST_DIFFERENCE, _LARGE_RATIO = 0.03, 1.15
@@ -60,8 +60,8 @@ class Comparison(Mapping[str, Timing]):
     def verdict(self) -> str:
         if len(self) == 1:
             return f"{_shown(self._ranking)} takes {duration(self[self._ranking[0]].median)}"
-        if self._round_count < _FEWEST_ROUNDS:
-            return f"too few rounds to tell {_shown(self._ranking)} apart, which takes {_FEWEST_ROUNDS}"
+        if self._round_count < _MIN_ROUNDS:
+            return f"too few rounds to tell {_shown(self._ranking)} apart, which takes {_MIN_ROUNDS}"
         if self.fastest is None:
             doubt = ", but the times are noisy enough to hide one" if self._is_in_doubt() else ""
             return f"no clear difference between {_shown(self._leaders)}{doubt}"
@@ -119,7 +119,7 @@ def compare(
 
     for name in alternatives:
         once(name)  # compiles, which must not use up the time for warming
-    for _ in _rounds(_WARM_UPS - 1, _MOST_ROUNDS, _WARM_UP_SHARE * seconds):
+    for _ in _rounds(_WARM_UPS - 1, _MAX_ROUNDS, _WARM_UP_SHARE * seconds):
         for name in alternatives:
             once(name)
 
@@ -136,9 +136,9 @@ def compare(
 
     if rounds is not None:
         return measure(rounds, rounds)
-    comparison = measure(_FEWEST_ROUNDS, _MOST_ROUNDS)
+    comparison = measure(_MIN_ROUNDS, _MAX_ROUNDS)
     if comparison._is_in_doubt():
-        return measure(_ROUNDS_IN_DOUBT - comparison._round_count, _MOST_ROUNDS)
+        return measure(_ROUNDS_IN_DOUBT - comparison._round_count, _MAX_ROUNDS)
     return comparison
 
 
@@ -172,7 +172,7 @@ def _is_clearly_quicker(one: Timing, other: Timing) -> bool:
     The noise is the smaller spread: a busy machine interrupts the longer job more often, and widens its spread.
     """
     gap, rounds = other.median - one.median, len(one.samples)
-    if rounds < _FEWEST_ROUNDS or gap <= max(_LEAST_DIFFERENCE * other.median, min(one.spread, other.spread)):
+    if rounds < _MIN_ROUNDS or gap <= max(_LEAST_DIFFERENCE * other.median, min(one.spread, other.spread)):
         return False
     wins = int(np.searchsorted(np.sort(one.samples), other.samples).sum())
     return wins - rounds**2 / 2 > _LEAST_DEVIATIONS * rounds * math.sqrt((2 * rounds + 1) / 12)

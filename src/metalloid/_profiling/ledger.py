@@ -17,10 +17,10 @@ from .results import Moments, Submission
 from .tally import Tally
 
 if TYPE_CHECKING:
-    from .watched import Watched
+    from .queue import ProfiledQueue
 
-MOST_EVENTS = 100_000  # of each sort: submissions, launches in replays, waits and compiles
-_MOST_PENDING = 4096
+MAX_EVENTS = 100_000  # of each sort: submissions, launches in replays, waits and compiles
+_MAX_PENDING = 4096
 _KEPT_PENDING = 256  # since a wait may yet be for one of the latest
 _SMALL_READ_BYTES = 64 << 10  # takes less time than its round trip
 
@@ -52,7 +52,7 @@ class Ledger:
                 return
             self._note_thread(record.thread)
             self._pending.append(record)
-            if len(self._pending) < _MOST_PENDING:
+            if len(self._pending) < _MAX_PENDING:
                 return
             batch, self._pending = self._pending[:-_KEPT_PENDING], self._pending[-_KEPT_PENDING:]
         self._settle(batch)
@@ -69,7 +69,7 @@ class Ledger:
                 self._note_thread(span.thread)
                 self.counts[kind] += 1
                 self.stages[kind] += span.end - span.start
-                if len(spans) < MOST_EVENTS:
+                if len(spans) < MAX_EVENTS:
                     spans.append(span)
                 else:
                     self.omitted += 1
@@ -78,7 +78,7 @@ class Ledger:
         if thread not in self.threads:
             self.threads[thread] = threading.current_thread().name
 
-    def add_laps(self, device: Watched, laps: Laps) -> None:
+    def add_laps(self, device: ProfiledQueue, laps: Laps) -> None:
         seconds = laps.seconds
         counts, totals = np.bincount(laps.which).tolist(), np.bincount(laps.which, seconds).tolist()
         with self._lock:
@@ -98,7 +98,7 @@ class Ledger:
                 owner_of_lap = np.array(owners)[laps.which]
                 for tally, number in numbers.items():
                     tally.sample.add(seconds[owner_of_lap == number])
-            kept = min(len(seconds), MOST_EVENTS - self._lap_count)
+            kept = min(len(seconds), MAX_EVENTS - self._lap_count)
             self._lap_count += kept
             self.omitted += len(seconds) - kept
             if kept:
@@ -107,12 +107,12 @@ class Ledger:
                 )
                 self.laps.append((device.name, first))
 
-    def add_untimed(self, device: Watched, launches: Sequence[tuple[Work, int]]) -> None:
+    def add_untimed(self, device: ProfiledQueue, launches: Sequence[tuple[Work, int]]) -> None:
         with self._lock:
             for work, count in () if self.is_closed else launches:
                 self._tally(device, work).add(work, count, None)
 
-    def _tally(self, device: Watched, work: Work) -> Tally:
+    def _tally(self, device: ProfiledQueue, work: Work) -> Tally:
         key = device.name, work.kind, work.name
         if key not in self.tallies:
             self.tallies[key] = Tally(device.backend, work)
@@ -184,7 +184,7 @@ class Ledger:
         for stage in ("encode", "submit", "queue", "gpu", "wake"):
             if (seconds := getattr(submission, stage)) is not None:
                 self.stages[stage] += seconds
-        if len(self.submissions) < MOST_EVENTS:
+        if len(self.submissions) < MAX_EVENTS:
             self.submissions.append(submission)
         else:
             self.omitted += 1

@@ -11,8 +11,8 @@ from .summary import Summary
 from .timeline import Event, timeline
 from .units import duration, printable
 
-_MOST_ROWS = 24
-_MOST_BARS = 4000  # on one track; beyond that, neighbours share one
+_MAX_ROWS = 24
+_MAX_BARS = 4000  # on one track; beyond that, neighbours share one
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -31,10 +31,10 @@ def page(summary: Summary) -> str:
 def fragment(summary: Summary) -> str:
     tracks, seconds = timeline(summary.ledger), summary.seconds
     categories = dict.fromkeys(event.category for events in tracks.values() for event in events)
-    compiles = sorted(summary.compiles, key=lambda each: -each.seconds)[:_MOST_ROWS]
+    compiles = sorted(summary.compiles, key=lambda each: -each.seconds)[:_MAX_ROWS]
     compile_rows = [["what", "time"], *([each.name, duration(each.seconds)] for each in compiles)]
     tables = {
-        "On the device": summary.usage_rows(_MOST_ROWS),
+        "On the device": summary.usage_rows(_MAX_ROWS),
         "Each submission": summary.stage_rows(),
         "Compiling": compile_rows if compiles else [],
     }
@@ -93,7 +93,7 @@ def _ticks(seconds: float) -> Iterator[str]:
 
 
 def _bars(events: Sequence[Event], seconds: float) -> Iterator[str]:
-    finest = 0.0 if len(events) <= _MOST_BARS else 2 * (events[-1].end - events[0].start) / _MOST_BARS
+    finest = 0.0 if len(events) <= _MAX_BARS else 2 * (events[-1].end - events[0].start) / _MAX_BARS
     group: list[Event] = []
     for event in events:
         if group and event.end - group[0].start >= finest:

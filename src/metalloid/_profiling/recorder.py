@@ -1,37 +1,24 @@
-"""Puts the watchers in place while any profile is open, and takes them all out again afterwards."""
+"""The observer that all open profiles share. It notes when each thread encodes and compiles, and owns the queues."""
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from metalloid._arguments.routes import route_filler, with_native_call
-from metalloid._array import Array
-from metalloid._backends.base import Replay
-from metalloid._backends.commands import Command
-from metalloid._device import Device, opened_devices
+from metalloid._backends.base import Backend
+from metalloid._device import opened_devices
 from metalloid._errors import Error
-from metalloid._kernel import Kernel
 from metalloid._observers import OBSERVERS
-from metalloid._texture import Texture
 from metalloid._util import after_fork
 
 from .ledger import Ledger
+from .queue import ProfiledQueue
 from .records import Span
-from .watched import Watched, WatchedReplay
 
 Result = TypeVar("Result")
-
-# `encode` starts where one of these is entered.
-_ENTRANCES = {
-    Array: ("numpy", "write", "fill", "copy_from"),
-    Texture: ("numpy", "write"),
-    Device: ("array", "texture", "draw"),
-}
 
 _lock = threading.Lock()
 
@@ -46,74 +33,19 @@ class Recorder:
     def __init__(self) -> None:
         self.ledgers: tuple[Ledger, ...] = ()
         self.marks = _Marks()
-        self._replaced: list[tuple[object, str, object]] = []
+        self._queues: dict[Backend, ProfiledQueue] = {}
 
-    def install(self) -> None:
-        self._replace(with_native_call(Kernel), "__call__", self._marked_kernel_call())
-        for owner, names in _ENTRANCES.items():
-            for name in names:
-                self._replace(owner, name, self._marked(getattr(owner, name)))
-        OBSERVERS.append(self)
-        for device in opened_devices():
-            watched = self.watch(device)
-            with suppress(Error):  # a device that has failed says so when it is used
-                _ = watched.stopwatch  # now, rather than in the middle of the user's work
+    def queue_for(self, backend: Backend) -> ProfiledQueue:
+        return self._queues.get(backend) or self._queues.setdefault(backend, ProfiledQueue(backend, self))
 
-    def uninstall(self) -> None:
-        self.ledgers = ()
-        for owner, name, original in self._replaced:
-            setattr(owner, name, original)
+    def enter(self) -> bool:
+        if self.marks.began is not None:
+            return False
+        self.marks.began = perf_counter()
+        return True
 
-    def watch(self, device: Device) -> Watched:
-        if isinstance(device._backend, Watched):
-            return device._backend
-        watched = Watched(device._backend, self)
-        self._replace(device, "_backend", watched)
-        return watched
-
-    def _replace(self, owner: object, name: str, replacement: object) -> None:
-        self._replaced.append((owner, name, vars(owner)[name]))
-        setattr(owner, name, replacement)
-
-    def _marked(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        marks = self.marks
-
-        @functools.wraps(method)
-        def marked(*arguments: Any, **keywords: Any) -> Any:
-            outer = marks.began
-            marks.began = outer or perf_counter()
-            try:
-                return method(*arguments, **keywords)
-            finally:
-                if outer is None:
-                    marks.began = None
-
-        return marked
-
-    def _marked_kernel_call(self) -> Callable[..., None]:
-        """It still follows the kernel's routes, or `encode` would show a slow path that is otherwise not taken."""
-        fill, general_call, marks = route_filler(), Kernel.__call__, self.marks
-
-        def call(kernel: Kernel, /, *arguments: Any, **keywords: Any) -> None:
-            outer = marks.began
-            marks.began = outer or perf_counter()
-            try:
-                device = kernel._device._backend
-                if isinstance(device, Watched) and (routed := fill(kernel, arguments, keywords)):
-                    device.follow_route(kernel, arguments, routed)
-                else:
-                    general_call(kernel, *arguments, **keywords)
-            finally:
-                if outer is None:
-                    marks.began = None
-
-        return call
-
-    def timed_replay(self, device: Device, replay: Replay, commands: Sequence[Command]) -> Replay:
-        began, watched = perf_counter(), device._backend
-        if not isinstance(watched, Watched) or not (ledgers := self.ledgers):
-            return replay
-        return WatchedReplay(watched, ledgers, replay, commands, began)
+    def leave(self) -> None:
+        self.marks.began = None
 
     def resume(self, ledgers: Sequence[Ledger], since: float) -> None:
         """The time since then was the profile's own."""
@@ -149,39 +81,41 @@ class Recorder:
                 self.resume(ledgers, span.end)
 
 
+def _open_recorder() -> Recorder | None:
+    return next((each for each in OBSERVERS if isinstance(each, Recorder)), None)
+
+
 def start(ledger: Ledger) -> None:
     with _lock:
-        recorder = OBSERVERS[0] if OBSERVERS else Recorder()
-        if not OBSERVERS:
-            try:
-                recorder.install()
-            except BaseException:  # such as Ctrl-C, while it waits for earlier work
-                OBSERVERS.clear()
-                recorder.uninstall()
-                raise
+        if not (recorder := _open_recorder()):
+            recorder = Recorder()
+            for device in opened_devices():
+                with suppress(Error):  # a device that has failed says so when it is used
+                    _ = recorder.queue_for(
+                        device._backend
+                    ).stopwatch  # now, not in the middle of the user's work
+            OBSERVERS.append(recorder)
         ledger.began = perf_counter()
         recorder.ledgers += (ledger,)
 
 
 def stop(ledger: Ledger) -> None:
     with _lock:
-        for recorder in OBSERVERS[:]:
+        if recorder := _open_recorder():
             recorder.ledgers = tuple(other for other in recorder.ledgers if other is not ledger)
             if not recorder.ledgers:
                 OBSERVERS.clear()
-                opened_devices()  # lets a device that is being opened arrive
-                recorder.uninstall()
 
 
 def _stop_in_child() -> None:
-    """A forked child is not profiled, and the threads that held locks do not exist in it."""
+    """A forked child is not profiled."""
     global _lock
     _lock = threading.Lock()
-    while OBSERVERS:
-        recorder = OBSERVERS.pop()
+    if recorder := _open_recorder():
+        OBSERVERS.clear()
         for ledger in recorder.ledgers:
             ledger.abandon()
-        recorder.uninstall()
+        recorder.ledgers = ()
 
 
 after_fork(_stop_in_child)

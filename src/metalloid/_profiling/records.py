@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     from metalloid._backends.timing import Reading, Work
 
-    from .watched import Watched
+    from .queue import ProfiledQueue
 
 
 def device_seconds(reading: Reading) -> float | None:
@@ -36,7 +36,7 @@ class Waited(NamedTuple):
 
 @dataclass(slots=True)
 class Record:
-    device: Watched
+    device: ProfiledQueue
     work: Work
     thread: int
     began: float | None  # the call into Metalloid

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-_MOST_KEPT = 1 << 16
+_MAX_KEPT = 1 << 16
 
 
 def median_and_spread(values: ArrayLike) -> tuple[float, float]:
@@ -26,7 +26,7 @@ class Sample:
     def add(self, values: NDArray[np.float64]) -> None:
         self._parts.append(values if self._share == 1 else self._thinned(values, self._share))
         self._count += len(self._parts[-1])
-        if self._count > _MOST_KEPT:
+        if self._count > _MAX_KEPT:
             self._share /= 2
             self._parts = [self._thinned(self.values(), 0.5)]
             self._count = len(self._parts[0])

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from metalloid._arguments.wording import counted
 
-from .ledger import MOST_EVENTS, Ledger
+from .ledger import MAX_EVENTS, Ledger
 from .results import Compile, Usage
 from .sample import median_and_spread
 from .units import duration, printable, rate
@@ -128,7 +128,7 @@ class Summary:
             )
         if self.ledger.omitted:
             notes.append(
-                f"Totals cover everything. Single events are kept up to {MOST_EVENTS:,} of a sort, "
+                f"Totals cover everything. Single events are kept up to {MAX_EVENTS:,} of a sort, "
                 f"which leaves out {self.ledger.omitted:,}."
             )
         return notes

@@ -3,12 +3,12 @@
 from .summary import Summary
 from .units import columns, duration
 
-_MOST_ROWS = 8
+_MAX_ROWS = 8
 _LONGEST_NAME = 44
 
 
 def table(summary: Summary) -> str:
-    usages = [[_shortened(name), *cells] for name, *cells in summary.usage_rows(_MOST_ROWS)]
+    usages = [[_shortened(name), *cells] for name, *cells in summary.usage_rows(_MAX_ROWS)]
     blocks = [[f"Profile of {summary.heading()}"]]
     blocks += [columns(rows) for rows in (usages, summary.stage_rows()) if rows]
     causes = [f"{label} {duration(seconds)}" for label, seconds in summary.breakdown().items() if seconds]

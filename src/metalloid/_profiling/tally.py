@@ -11,7 +11,7 @@ from metalloid._errors import Error
 
 from .sample import Sample
 
-_MOST_SHAPES = 256
+_MAX_SHAPES = 256
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class Tally:
             self._timed_bytes += work.nbytes * timed
         elif work.dispatch is not None:
             share = self._shares.get(work.dispatch)
-            if share is None and len(self._shares) < _MOST_SHAPES:
+            if share is None and len(self._shares) < _MAX_SHAPES:
                 share = self._shares[work.dispatch] = _Share()
             if share is not None:
                 share.count += count

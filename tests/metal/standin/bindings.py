@@ -5,7 +5,7 @@ from weakref import ref
 import numpy as np
 
 from metalloid._arguments.staging import upload
-from metalloid._backends.commands import Region, Scratch, Several, Value
+from metalloid._backends.commands import Region, ResourceArray, Scratch, Value
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._msl.types import FixedArray, Pointer, Struct, TextureType, as_array, resources_in
 
@@ -126,7 +126,7 @@ def _is_at(resource, handle):
 def bindings_of(gpu, signature, arguments, residency):
     """At the moment of execution, which is when Metal reads buffers."""
     return tuple(
-        Several(tuple(_binding(gpu, parameter, item, residency) for item in argument))
+        ResourceArray(tuple(_binding(gpu, parameter, item, residency) for item in argument))
         if isinstance(argument, list)
         else _binding(gpu, parameter, argument, residency)
         for parameter, argument in zip(signature.parameters, arguments, strict=True)

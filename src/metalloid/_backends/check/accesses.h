@@ -5,7 +5,7 @@
 #include "races.h"
 #include "stopping.h"
 
-// Bad accesses go here. Longer copies are skipped (ir/instrument.py).
+// Bad accesses go here. Longer copies are skipped (passes/instrument.py).
 constexpr ulong dummy_bytes = 4096;
 alignas(64) static char zeros[dummy_bytes], sink[dummy_bytes];
 

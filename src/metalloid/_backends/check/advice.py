@@ -23,7 +23,7 @@ _LEAST_UNWRITTEN = 48  # elements
 LOOP_WRITES = 4  # a thread that repeats more than this has run a loop
 # Atomics at an address that is the same for all threads pile up by design, so there it takes more.
 _LEAST_HITS, _LEAST_UNIFORM_HITS = 256, 4096
-_MOST_HOT_ELEMENTS = 8
+_MAX_HOT_ELEMENTS = 8
 _HOT_SHARE = 0.9
 _BAR_WIDTH = 24
 _LEAST_UPDATED_STATE, _LEAST_READ_STATE = 64, 256  # bytes of state whose bits are not seen to be mixed
@@ -158,7 +158,7 @@ class _Advice(Wording):
         record, length = subject.record, length_of(subject)
         if subject.hits is None or ("scattered" not in subject.uses and record.hottest < _LEAST_UNIFORM_HITS):
             return
-        most = min(_MOST_HOT_ELEMENTS, length // 8)
+        most = min(_MAX_HOT_ELEMENTS, length // 8)
         if length < 16 or most * record.hottest < _HOT_SHARE * record.updates:
             return
         words = np.flatnonzero(subject.hits)

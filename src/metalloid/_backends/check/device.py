@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from metalloid._backends.assertions import Assertions
 from metalloid._backends.base import Backend, Limits, Memory, Replay
 from metalloid._backends.block import Variant, usual_variant
-from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
 from metalloid._backends.cpu.device import count_devices as count_processors
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._backends.programs import Programs
@@ -97,6 +97,8 @@ class CheckBackend(Backend):
                 case Copy(target, source):
                     bytes_of(target)[:] = bytes_of(source)
                     copy_flags(target, source)
+                case _:
+                    unknown(operation)
             note_filled(target, self.checking)
         return True
 

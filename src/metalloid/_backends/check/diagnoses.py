@@ -236,9 +236,7 @@ class _Diagnoses(Wording):
         shuffles = [event for event in self.run.events if event.mistake == Mistake.INACTIVE_LANE]
         if not shuffles:
             return
-        first, *others = sorted(
-            shuffles, key=lambda event: self.run.program.facts.watched.places[event.place]
-        )
+        first, *others = sorted(shuffles, key=lambda event: self.run.program.facts.tables.places[event.place])
         why, fix = _INACTIVE_LANES[first.detail]
         lines = ", ".join(self.line(event.place) for event in others[:3])
         more = f" and {plural(len(others) - 3, 'more line')}" if len(others) > 3 else ""

@@ -1,4 +1,4 @@
-// Runs a group's threads, one at a time, from rendezvous to rendezvous. ir/rendezvous.py says who goes first.
+// Runs a group's threads, one at a time, from rendezvous to rendezvous. passes/rendezvous.py says who goes first.
 #pragma once
 
 #include "../cpu/exchange.h"
@@ -15,7 +15,7 @@ static struct {
 static void on_offer(int operation, const uint (&words)[6]) {
     offer(group.exchange, running.index, operation, words);
     group.operations[running.index] = operation;
-    group.tags[running.index] = words[meeting_of(operation) == __mt_meet_shuffle ? 2 : 0];
+    group.tags[running.index] = words[sync_kind_of(operation) == __mt_meet_shuffle ? 2 : 0];
 }
 
 static ulong on_outcome(int operation) { return outcome(group.exchange, running.index, operation); }

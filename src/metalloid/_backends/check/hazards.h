@@ -4,7 +4,7 @@
 #include "../lanes.h"
 #include "state.h"
 
-enum FastFunction : uint { fast_tanh, fast_pow, fast_powr, fast_atan2, fast_sin, fast_cos, fast_tan };  // as in ir/legend.py
+enum FastFunction : uint { fast_tanh, fast_pow, fast_powr, fast_atan2, fast_sin, fast_cos, fast_tan };
 
 constexpr float largest_tanh_argument = 44.36f;  // exp(2x) overflows from here on
 constexpr float largest_angle = 1e4f;            // where a float's own spacing is several times the allowed error

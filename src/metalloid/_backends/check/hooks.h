@@ -1,4 +1,4 @@
-// What a watched kernel calls (ir/instrument.py), and the checker's run time answers.
+// What a watched kernel calls (passes/instrument.py), and the checker's run time answers.
 #pragma once
 
 #include "../thread.h"
@@ -7,12 +7,12 @@
 struct Site {
     uint bits;
 
-    INLINE uint place() const { return bits & 0xffff; }  // stands for a file and a line
-    INLINE ulong alignment() const { return 1ul << (bits >> 16 & 15); }
-    INLINE bool is_only_copied() const { return bits >> 20 & 1; }
-    INLINE bool reads() const { return bits >> 21 & 1; }
-    INLINE bool writes() const { return bits >> 22 & 1; }
-    INLINE bool result_is_used() const { return bits >> 23 & 1; }
+    INLINE constexpr uint place() const { return bits & 0xffff; }  // stands for a file and a line
+    INLINE constexpr ulong alignment() const { return 1ul << (bits >> 16 & 15); }
+    INLINE constexpr bool is_only_copied() const { return bits >> 20 & 1; }
+    INLINE constexpr bool reads() const { return bits >> 21 & 1; }
+    INLINE constexpr bool writes() const { return bits >> 22 & 1; }
+    INLINE constexpr bool result_is_used() const { return bits >> 23 & 1; }
 };
 
 // `root` numbers the object that the pointer was derived from, or is -1. Each gives the address to use.

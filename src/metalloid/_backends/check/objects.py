@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from metalloid._backends import linear
 from metalloid._backends.base import Backend
-from metalloid._backends.commands import Dispatch, Image, Region, Scratch, Several, Value
+from metalloid._backends.commands import Dispatch, Image, Region, ResourceArray, Scratch, Value
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._msl.types import FixedArray, Pointer, Struct, Type
 
@@ -62,7 +62,7 @@ class ObjectTable:
         stamps: Scratchpad,
     ) -> None:
         self._program, self._dispatch, self._addresses = program, dispatch, addresses
-        roots, held = program.facts.watched.roots, _held_resources(backend, dispatch)
+        roots, held = program.facts.tables.roots, _held_resources(backend, dispatch)
         self.records = (Object * (len(roots) + len(held)))()
         self.subjects = [self._of_root(number, root) for number, root in enumerate(roots)]
         for number, (name, resource, element, is_writable) in enumerate(held, len(roots)):
@@ -73,7 +73,7 @@ class ObjectTable:
         self._give_stamps(stamps)
 
     def _untraced_uses(self, is_writable: bool) -> list[str]:
-        uses = self._program.facts.watched.unknown_uses
+        uses = self._program.facts.tables.unknown_uses
         return [use for use in uses if is_writable or use not in ("written", "atomic")]
 
     def _of_root(self, number: int, root: Root) -> Subject:
@@ -95,7 +95,7 @@ class ObjectTable:
     def _bind_parameter(self, subject: Subject) -> None:
         root, record = subject.root, subject.record
         binding = self._dispatch.bindings[root.parameter]
-        binding = binding.items[root.item] if isinstance(binding, Several) else binding
+        binding = binding.items[root.item] if isinstance(binding, ResourceArray) else binding
         type_ = self._dispatch.entry.signature.parameters[root.parameter].type
         record.element = root.size or 1
         if isinstance(binding, Scratch):

@@ -1,6 +1,6 @@
 // Which accesses happen before which.
 //
-// Groups run one after another, and time is counted in epochs: a new one begins with each group, each meeting
+// Groups run one after another, and time is counted in epochs: a new one begins with each group, each rendezvous
 // and each fence. The count goes on from dispatch to dispatch, so old stamps need no clearing.
 #pragma once
 
@@ -42,8 +42,8 @@ struct Timeline {
 struct Groups { ulong start, first, epochs_each; };
 struct Release { ulong start, end; };  // a group's accesses that a fence and then an atomic have published
 
-// For each space, the epoch that began when a meeting last ordered it.
-struct Meetings {
+// For each space, the epoch that began when a rendezvous last ordered it.
+struct SyncEpochs {
     ulong ordered[3];
     ulong barrier;  // whatever its flags
     ulong any;      // shuffles and reductions too
@@ -52,7 +52,7 @@ struct Meetings {
 static struct {
     ulong dispatch_start, group_start, released;
     ulong last_barrier;  // its place, or 0 if the group has passed none
-    Meetings group, simd[max_threads / simd_width];
+    SyncEpochs group, simd[max_threads / simd_width];
     Timeline<Groups> groups;
     Timeline<Release> releases;
 } order;
@@ -78,12 +78,12 @@ static ulong group_of(Stamp stamp) {
 }
 
 // In a new epoch. `flags` are Metal's mem_flags, whose bits follow the spaces.
-static void meet(Meetings& meetings, uint flags, bool is_barrier, uint first, uint end) {
+static void meet(SyncEpochs& epochs, uint flags, bool is_barrier, uint first, uint end) {
     for (uint space = 0; space < 3; space++) {
-        if (flags >> space & 1) meetings.ordered[space] = launch.epoch;
+        if (flags >> space & 1) epochs.ordered[space] = launch.epoch;
     }
-    meetings.any = launch.epoch;
-    if (is_barrier) meetings.barrier = launch.epoch;
+    epochs.any = launch.epoch;
+    if (is_barrier) epochs.barrier = launch.epoch;
     ulong acquired = 0;
     for (uint i = first; i < end; i++) acquired = larger(acquired, lanes[i].acquired);
     for (uint i = first; acquired && i < end; i++) lanes[i].acquired = acquired;
@@ -110,8 +110,8 @@ static COLD bool is_handed_on(Stamp stamp) {
 }
 
 // A read is over once its thread has met the others, whatever the flags. A write needs the flag of its space.
-INLINE bool has_ordered(const Meetings& meetings, Stamp stamp, Space space) {
-    return stamp.epoch < (stamp.kind & writing ? meetings.ordered[space] : meetings.any);
+INLINE bool has_ordered(const SyncEpochs& epochs, Stamp stamp, Space space) {
+    return stamp.epoch < (stamp.kind & writing ? epochs.ordered[space] : epochs.any);
 }
 
 // Whether the access happens before what the running thread does now.

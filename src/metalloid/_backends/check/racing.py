@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+from metalloid._msl.passes.symbols import BARRIER
+
 from .advice import LOOP_WRITES, repeats_whole_loop
 from .objects import Subject
 from .records import Cause, Event, Kind, Mistake
 from .wording import VERBS, Wording, extent, length_of, name_of
 
 _FLAGS = ("mem_device", "mem_threadgroup", "mem_texture")  # by Space
-_BARRIER = 0  # among the meetings, as in include/rendezvous.h
 
 
 class Races(Wording):
     def report_race(self, event: Event) -> None:
         """At the later of its two lines, whichever thread happened to run first."""
-        subject, places = self.run.subjects[event.object], self.run.program.facts.watched.places
+        subject, places = self.run.subjects[event.object], self.run.program.facts.tables.places
         if subject.region is None or not repeats_whole_loop(self.run):
             first, last = sorted((event.place, event.other_place), key=places.__getitem__)
             message = f"{self._accesses(event, subject)}\n{self._fix(event, subject)}"
@@ -53,7 +54,7 @@ class Races(Wording):
             return fix
         combine = "a reduction" if subject.image else "atomics"
         second = f"write to a second {'texture' if subject.image else 'array'}"
-        has_barriers = _BARRIER in self.run.program.facts.meetings
+        has_barriers = BARRIER in self.run.program.facts.sync_kinds
         adding = f" If the threads add to one element, use {combine} instead." if overwrites else ""
         if event.detail == Cause.NO_FENCE:
             return (
@@ -122,7 +123,7 @@ class Races(Wording):
         return width if not rest and any(index // each == y * width + x for each in range(1, 5)) else 0
 
     def _where_barrier_goes(self, event: Event) -> str:
-        places = self.run.program.facts.watched.places
+        places = self.run.program.facts.tables.places
         first, last = sorted((places[event.place], places[event.other_place]))
         if event.last_barrier and places[0] <= first < places[event.last_barrier] < last:
             return (

@@ -4,14 +4,14 @@ from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequenc
 from dataclasses import replace
 
 from metalloid._backends.base import Replay
-from metalloid._backends.commands import Advance, Binding, Command, Dispatch, Loop, Operation, Value
+from metalloid._backends.commands import Advance, Binding, Command, Dispatch, Loop, Operation, Tiled, Value
 
 
 class CheckReplay(Replay):
     """`perform` tells whether the operation ran to its end. If not, so would it not in any later pass."""
 
     def __init__(self, commands: Sequence[Command], perform: Callable[[Operation], bool]) -> None:
-        self._commands, self._perform = tuple(commands), perform
+        self.commands, self._perform = commands, perform
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
@@ -30,7 +30,7 @@ class CheckReplay(Replay):
 
         def follow(command: Command) -> bool:
             match command:
-                case Loop(body, count):
+                case Loop(body, count) | Tiled(body, count):
                     return not body or all(all(map(follow, body)) for _ in range(count))
                 case Advance(key, amount):
                     counters[key] += amount
@@ -39,7 +39,7 @@ class CheckReplay(Replay):
                     return self._perform(replace(command, bindings=tuple(map(patched, command.bindings))))
             return self._perform(command)
 
-        follow(Loop(self._commands, repeat))
+        follow(Loop(tuple(self.commands), repeat))
 
     def notes(self) -> list[str]:
         return ["The checker runs and watches each dispatch as it was recorded."]

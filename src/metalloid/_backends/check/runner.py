@@ -61,14 +61,14 @@ class Runner:
         table, facts = ObjectTable(backend, program, dispatch, addresses, self._stamps), program.facts
         launch = Launch(
             step=program.address,
-            operations=ctypes.addressof(program.meetings),
-            rendezvous_count=len(facts.meetings),
+            operations=ctypes.addressof(program.sync_kinds),
+            rendezvous_count=len(facts.sync_kinds),
             objects=ctypes.addressof(table.records),
             object_count=len(table.subjects),
             threadgroup_bytes=threadgroup_bytes,
             saved=self._saved.reserve(facts.saved_bytes),
             frames=self._reserve_frames(program, dispatch),
-            frame_bytes=facts.watched.frame_bytes,
+            frame_bytes=facts.tables.frame_bytes,
             traces_outputs=table.mark_possible_states(),
             timeout=int(min(timeout, _LONGEST_TIMEOUT) * 1e9),
             clock=time.CLOCK_MONOTONIC,
@@ -83,8 +83,8 @@ class Runner:
         return Run(dispatch, program, table.subjects, self._events[: launch.event_count], launch, timeout)
 
     def _reserve_frames(self, program: CheckProgram, dispatch: Dispatch) -> int:
-        each = program.facts.watched.frame_bytes
-        total = each * (prod(dispatch.grid.group) if program.facts.meetings else 1)
+        each = program.facts.tables.frame_bytes
+        total = each * (prod(dispatch.grid.group) if program.facts.sync_kinds else 1)
         if total > _MAX_LOCAL_BYTES:
             signature = dispatch.entry.signature
             raise KernelError(

@@ -59,7 +59,7 @@ constexpr uint max_events = 256;
 struct Launch {
     Step step;
     const char* arguments;
-    const unsigned char* operations;  // the meeting of each rendezvous, by its number less 1
+    const unsigned char* operations;  // the kind of each rendezvous, by its number less 1
     ulong rendezvous_count;
     Object* objects;
     long object_count;

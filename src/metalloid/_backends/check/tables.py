@@ -1,18 +1,25 @@
 """What the numbers stand for that a watched kernel gives to the checker's hooks."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
-CONSTANTS = "__mt_check_constants"  # the addresses of the "constant" roots, in order
+from metalloid._backends.assertions import REPORT_SYMBOL
 
-# The scalar functions of include/math/ whose arguments are watched, numbered as in check/hazards.h.
+CONSTANTS = "__mt_check_constants"  # the addresses of the "constant" roots, in order
+STEP, HOOKS = "__mt_step", "__mt_hooks"
+EXPORTS = (STEP, HOOKS, CONSTANTS, REPORT_SYMBOL)
+
+# The scalar functions of include/math/ whose arguments are tables, numbered as in check/hazards.h.
 FAST_FUNCTIONS = ("tanh", "pow", "powr", "atan2", "sin", "cos", "tan")
 
 RootKind: TypeAlias = Literal[
     "buffer", "value", "scratch", "descriptor", "texels", "threadgroup", "constant", "local"
 ]
 
-_MAX_PLACES = 1 << 14  # as in check/order.h
+_MAX_PLACES = 1 << 14
 
 
 @dataclass
@@ -31,7 +38,7 @@ class Root:
 
 
 @dataclass
-class Watched:
+class CheckTables:
     places: list[tuple[str, int]]  # files and lines. The first, the kernel's, stands in for unknown ones
     roots: list[Root] = field(default_factory=list)
     unknown_uses: list[str] = field(default_factory=list)  # through pointers that could not be traced
@@ -41,3 +48,19 @@ class Watched:
         if position[1] and position not in self.places and len(self.places) < _MAX_PLACES:
             self.places.append(position)
         return self.places.index(position) if position in self.places else 0
+
+
+@dataclass(frozen=True)
+class Facts:
+    tables: CheckTables
+    sync_kinds: list[int]  # of each rendezvous
+    saved_bytes: int  # for what lives across them
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @classmethod
+    def decode(cls, data: bytes) -> Facts:
+        fields = json.loads(data)
+        tables = fields.pop("tables")
+        return cls(CheckTables(**{**tables, "roots": [Root(**root) for root in tables["roots"]]}), **fields)

@@ -41,4 +41,4 @@ class CheckStopwatch(SynchronousStopwatch):
             return has_ended
 
         reading.encoded = reading.submitted = perf_counter()
-        CheckReplay(passes.commands, perform).run(passes.repeat, passes.variables, passes.counters)
+        CheckReplay(passes.replay.commands, perform).run(passes.repeat, passes.variables, passes.counters)

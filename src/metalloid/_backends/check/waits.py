@@ -11,9 +11,9 @@ from metalloid._findings import Checking
 _PACKAGE = Path(__file__).parents[2]
 _OURS, _DEMOS = f"{_PACKAGE}/", f"{_PACKAGE / '_demos'}/"
 _MANY_WAITS = 24
-_MOST_DISPATCHES = 4  # between two waits, for them to count as one step
-_MOST_THREADS = 1 << 18
-_MOST_LINES = 4  # that take turns in one loop
+_MAX_DISPATCHES = 4  # between two waits, for them to count as one step
+_MAX_THREADS = 1 << 18
+_MAX_LINES = 4  # that take turns in one loop
 _LONGEST_PAUSE = 1.0  # in seconds
 
 
@@ -33,11 +33,11 @@ class Waits:
     def note_wait(self) -> None:
         if not self._dispatches:
             return
-        is_small = self._dispatches <= _MOST_DISPATCHES and self._threads <= _MOST_THREADS
+        is_small = self._dispatches <= _MAX_DISPATCHES and self._threads <= _MAX_THREADS
         self._dispatches = self._threads = 0
         file, line = _calling_line()
         key, name, now = (self._kernel, file, line), self._kernel[1], time.monotonic()
-        is_crowded = key not in self._streaks and len(self._streaks) >= _MOST_LINES
+        is_crowded = key not in self._streaks and len(self._streaks) >= _MAX_LINES
         if not is_small or is_crowded or now - self._last_wait > _LONGEST_PAUSE:
             self._streaks.clear()
         self._last_wait = now

@@ -47,7 +47,7 @@ class Wording:
         self, kind: str, place: int, message: str, subject: Hashable = None, count: int = 1
     ) -> Finding:
         entry = self.run.dispatch.entry
-        file, line = self.run.program.facts.watched.places[place]
+        file, line = self.run.program.facts.tables.places[place]
         texts = [source.text.split("\n") for source in entry.compilation.sources if source.name == file]
         text = "".join(texts[0][line - 1 : line]) if texts else linecache.getline(file, line)
         if texts and any(each.startswith("#line") for each in texts[0]):
@@ -57,7 +57,7 @@ class Wording:
         )
 
     def line(self, place: int) -> str:
-        file, line = self.run.program.facts.watched.places[place]
+        file, line = self.run.program.facts.tables.places[place]
         return f"{os.path.basename(file)}:{line}"
 
     def swapped_fix(self) -> str:

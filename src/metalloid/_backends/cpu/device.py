@@ -9,9 +9,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
+from metalloid._backends.base import (
+    Backend,
+    Limits,
+    Memory,
+    MergeLimits,
+    PreparedLaunch,
+    PrivatizationLimits,
+    Replay,
+)
 from metalloid._backends.block import Variant, usual_variant
-from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, walk
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown, walk
 from metalloid._backends.programs import Programs
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
@@ -58,10 +66,10 @@ class CpuBackend(Backend):
         self.limits = Limits(max_buffer_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         self.sharing = HostSharing(self)
         cores = self._pool.size
-        self.merging = Merging(
+        self.merging = MergeLimits(
             by_wrapper=False, max_tile=16384, preferred_tile=4096, units=cores, launch_work=40_000
         )
-        self.spreading = Spreading(
+        self.privatization = PrivatizationLimits(
             max_bytes=1 << 20, threads_per_cell=cores / 4, only_light_kernels=False, rarity=32
         )
 
@@ -96,11 +104,13 @@ class CpuBackend(Backend):
                 self.replay([operation], optimize=False).run(1, {}, {})
             case Copy(target, source):
                 self.write(target, bytes_of(source))
+            case _:
+                unknown(operation)
 
-    def shortcut(self, dispatch: Dispatch) -> Shortcut | None:
+    def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         program = self._programs.for_dispatch(dispatch)
         blank = program.launch_of(dispatch)
-        return Shortcut(blank, program.layout.offsets_in(blank), self._pool.launch)
+        return PreparedLaunch(blank, program.layout.offsets_in(blank), self._pool.launch)
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         dispatches = (command for command, _ in walk(commands) if isinstance(command, Dispatch))

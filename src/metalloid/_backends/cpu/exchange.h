@@ -10,8 +10,8 @@ struct Exchange {
 };
 
 INLINE void offer(Exchange& exchange, uint index, int operation, const uint (&words)[6]) {
-    const int meeting = meeting_of(operation);
-    const int count = meeting <= __mt_meet_join ? 0 : meeting == __mt_meet_shuffle ? 2 : meeting == __mt_meet_matrix ? 6 : 1;
+    const int sync_kind = sync_kind_of(operation);
+    const int count = sync_kind <= __mt_meet_join ? 0 : sync_kind == __mt_meet_shuffle ? 2 : sync_kind == __mt_meet_matrix ? 6 : 1;
 #pragma unroll
     for (int i = 0; i < 6; i++) {
         if (i < count) exchange.words[i][index] = words[i];
@@ -19,7 +19,7 @@ INLINE void offer(Exchange& exchange, uint index, int operation, const uint (&wo
 }
 
 INLINE ulong outcome(const Exchange& exchange, uint index, int operation) {
-    const ulong high = meeting_of(operation) == __mt_meet_matrix ? exchange.outcomes[1][index] : 0;
+    const ulong high = sync_kind_of(operation) == __mt_meet_matrix ? exchange.outcomes[1][index] : 0;
     return high << 32 | exchange.outcomes[0][index];
 }
 
@@ -56,9 +56,9 @@ static __attribute__((noinline)) void multiply_matrices(Exchange& exchange, uint
 static INLINE void settle(Exchange& exchange, int operation, uint first, uint active) {
     const uint* values = exchange.words[0] + first;
     uint* outcomes = exchange.outcomes[0] + first;
-    const int meeting = meeting_of(operation);
-    if (meeting == __mt_meet_matrix) return multiply_matrices(exchange, first);
-    if (meeting == __mt_meet_shuffle) {
+    const int sync_kind = sync_kind_of(operation);
+    if (sync_kind == __mt_meet_matrix) return multiply_matrices(exchange, first);
+    if (sync_kind == __mt_meet_shuffle) {
 #pragma clang loop unroll(disable)
         for (uint lane = 0; lane < simd_width; lane++) {
             const uint source = exchange.words[1][first + lane] % simd_width;
@@ -67,19 +67,19 @@ static INLINE void settle(Exchange& exchange, int operation, uint first, uint ac
         return;
     }
     uint total = 0;
-    if (meeting == __mt_meet_ballot) {
+    if (sync_kind == __mt_meet_ballot) {
         for (uint lane = 0; lane < simd_width; lane++) total |= uint(values[lane] != 0) << lane;
         total &= active;
-    } else if (meeting == __mt_meet_reduce && active == ~0u) {
+    } else if (sync_kind == __mt_meet_reduce && active == ~0u) {
         total = reduce_all(operation, values);
     } else {
         total = empty_prefix(operation);
         for (uint left = active; left; left &= left - 1) {
             const uint lane = __builtin_ctz(left), below = total;
             total = left == active ? values[lane] : combine(operation, total, values[lane]);
-            outcomes[lane] = meeting == __mt_meet_exclusive ? below : total;
+            outcomes[lane] = sync_kind == __mt_meet_exclusive ? below : total;
         }
-        if (meeting != __mt_meet_reduce) return;
+        if (sync_kind != __mt_meet_reduce) return;
     }
     for (uint lane = 0; lane < simd_width; lane++) outcomes[lane] = total;
 }

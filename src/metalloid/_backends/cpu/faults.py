@@ -52,7 +52,7 @@ def describe_platform(address: int) -> None:
 
 
 class Fault(ctypes.Structure):
-    """As in pool.h."""
+    """The first crash since Python last called."""
 
     _fields_ = (
         ("signal", ctypes.c_int64),

@@ -17,7 +17,7 @@ _FENCE = 1 << 20
 # jump over a narrow fence. This one covers any `uint` index of 4-byte elements, and costs only addresses.
 _WIDE_FENCE = 16 << 30
 _HUGE_PAGES_FROM = 4 << 20
-_SHARED_BYTES, _MOST_SHARERS = 64 << 20, 1024
+_SHARED_BYTES, _MAX_SHARERS = 64 << 20, 1024
 
 
 @cache
@@ -80,7 +80,7 @@ class _Slab(Fenced):
 
     def __init__(self, size: int) -> None:
         pitch = size + _SHARED_SLACK
-        count = 1 if len(_slabs) < _most_alone() else max(1, min(_SHARED_BYTES // pitch, _MOST_SHARERS))
+        count = 1 if len(_slabs) < _most_alone() else max(1, min(_SHARED_BYTES // pitch, _MAX_SHARERS))
         super().__init__(count * pitch, wide=len(_slabs) < _most_wide())
         if size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
             _libc().madvise(self._start, self._length, mmap.MADV_HUGEPAGE)

@@ -7,10 +7,10 @@
 
 #include "../thread.h"
 
-constexpr ulong threadgroup_capacity = 40960;  // as in pool.py: Metal's 32 KB, and room for alignment
+constexpr ulong threadgroup_capacity = 40960;  // Metal's 32 KB, and room for alignment
 
 // Set by codegen.py where the vectoriser may take threads to be independent, as Metal does. It may not where
-// they have local arrays, since all the iterations of a loop share one stack, or where ir/reordering.py objects.
+// they have local arrays, since all the iterations of a loop share one stack, or where passes/independence.py objects.
 extern "C" const int __mt_independent;
 
 // A reference tells LLVM that the block can always be read, so an argument that is used only under a guard is

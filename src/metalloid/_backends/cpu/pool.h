@@ -50,7 +50,7 @@ struct Job {
     uint workers;
 };
 
-// The first crash since Python last called. As in faults.py.
+// The first crash since Python last called.
 struct Fault {
     long signal;  // 0 if there was none
     ulong address;
@@ -68,7 +68,7 @@ struct Pool {
     uint size;
     int clock;
 
-    alignas(128) long handlers_checked;  // as in pool.py
+    alignas(128) long handlers_checked;
     ulong thread_key;
     bool has_thread_key;
 

@@ -22,10 +22,10 @@ from .memory import HostMemory, out_of_memory
 if TYPE_CHECKING:
     from .program import CpuProgram
 
-STEP = struct.Struct("<4QqQ")  # as in runtime.cpp
+STEP = struct.Struct("<4QqQ")
 COST_BYTES = 8
-THREADGROUP_CAPACITY = 40960  # as in loops.h
-_SETTINGS = struct.Struct("<4QIi")  # these two as `Pool` in pool.h
+THREADGROUP_CAPACITY = 40960
+_SETTINGS = struct.Struct("<4QIi")
 _HANDLERS_CHECKED_AT = 128
 _MAX_WORKERS = 256
 

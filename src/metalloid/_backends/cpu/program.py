@@ -19,9 +19,9 @@ from .faults import overflow_error
 from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, the_pool
 
 _FACTS = struct.Struct("<??Q")
-_MOST_FRAME_BYTES = 1 << 30  # what the threads of a group keep across barriers
+_MAX_FRAME_BYTES = 1 << 30  # what the threads of a group keep across barriers
 _PASSES_AT_ONCE = (8, 5, 4, 3)  # few, since each takes a compilation
-_FEWEST_REPEATED_PASSES = 16
+_MIN_REPEATED_PASSES = 16
 _RUN = "__mt_run"
 _EXPORTS = (_RUN, REPORT_SYMBOL)
 
@@ -32,8 +32,8 @@ class CpuProgram(Program):
             "cpu", [entry.key, repr(variant), repr(this_processor())], lambda: _build(entry, variant)
         )
         self.by_group, self._may_repeat, frame_bytes = _FACTS.unpack_from(built)
-        if frame_bytes > _MOST_FRAME_BYTES:
-            raise overflow_error(entry.signature, _MOST_FRAME_BYTES // self.max_group_size)
+        if frame_bytes > _MAX_FRAME_BYTES:
+            raise overflow_error(entry.signature, _MAX_FRAME_BYTES // self.max_group_size)
         self._code = LoadedCode(built[_FACTS.size :], _EXPORTS)
         self._entry, self._variant = weakref.ref(entry), variant
         self.address = self._code.address(_RUN)
@@ -44,9 +44,9 @@ class CpuProgram(Program):
         ctypes.memmove(self._code.address(REPORT_SYMBOL), report, len(report))
         self.layout = Layout(entry, variant.inline)
         self._repeating: dict[int, CpuProgram] = {}
-        # Of spread buffers, in a worker's scratch.
+        # Of privatized buffers, in a worker's scratch.
         self.copies_start: int = THREADGROUP_CAPACITY + frame_bytes
-        self.scratch_bytes = self.copies_start + sum(each.nbytes for each in variant.spread)
+        self.scratch_bytes = self.copies_start + sum(each.nbytes for each in variant.privatized)
 
     @property
     def max_group_size(self) -> int:
@@ -64,7 +64,7 @@ class CpuProgram(Program):
     def repeating(self, entry: Entry, passes: int) -> tuple["CpuProgram", int]:
         """For threads that keep to their own data: a program that makes several passes at once, and how many."""
         at_once = next((count for count in _PASSES_AT_ONCE if passes % count == 0), None)
-        if not self._may_repeat or at_once is None or passes < _FEWEST_REPEATED_PASSES:
+        if not self._may_repeat or at_once is None or passes < _MIN_REPEATED_PASSES:
             return self, 1
         if at_once not in self._repeating:
             self._repeating[at_once] = CpuProgram(entry, replace(self._variant, passes=at_once))
@@ -88,8 +88,7 @@ class CpuProgram(Program):
 def _build(entry: Entry, variant: Variant) -> bytes:
     from .codegen import lower
 
-    processor = this_processor()
-    lowered = lower(entry, variant, processor)
-    return _FACTS.pack(lowered.by_group, lowered.may_repeat, lowered.frame_bytes) + processor.object_code(
-        *lowered.modules, exports=_EXPORTS, may_gather=lowered.may_gather
+    lowered = lower(entry, variant, this_processor())
+    return _FACTS.pack(lowered.by_group, lowered.may_repeat, lowered.build.frame_bytes) + lowered.code(
+        _EXPORTS
     )

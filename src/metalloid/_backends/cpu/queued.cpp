@@ -1,10 +1,10 @@
-// Runs a kernel whose adds to spread buffers have been queued (_msl/ir/sums.py). Threads may add to the same
+// Runs a kernel whose adds to privatized buffers have been queued (passes/privatize_atomics.py). Threads may add to the same
 // element, so the adds cannot be vectorised, but all that leads up to them can.
 
 #include "loops.h"
-#include "spread.cpp"
+#include "private_copies.cpp"
 
-constexpr uint batch = 128;  // these two as in sums.py
+constexpr uint batch = 128;
 constexpr uint max_adds = 8;
 
 struct Queue {
@@ -17,7 +17,7 @@ extern "C" const uint __mt_queued_rows[];  // for each add of the kernel, its bu
 
 template <class T>
 static INLINE void make_adds(const char* arguments, char* scratch, uint row, const Queue& queue, uint count) {
-    const SpreadBuffer& buffer = __mt_spread_buffers[row];
+    const PrivatizedBuffer& buffer = __mt_private_buffers[row];
     const ulong start = ulong(address_of(buffer, arguments));
     ulong furthest = 0, any = 0;
     for (uint i = 0; i < count; i++) furthest = larger(furthest, queue.places[i] - start), any |= queue.places[i];
@@ -29,7 +29,7 @@ static INLINE void make_adds(const char* arguments, char* scratch, uint row, con
     } else if (any) {
 #pragma clang loop unroll(disable)
         for (uint i = 0; i < count; i++) {
-            if (queue.places[i]) spread_add(arguments, scratch, row, reinterpret_cast<T*>(queue.places[i]), amount(i));
+            if (queue.places[i]) private_add(arguments, scratch, row, reinterpret_cast<T*>(queue.places[i]), amount(i));
         }
     }
 }
@@ -51,7 +51,7 @@ extern "C" void __mt_run(const Block& __restrict block, ulong begin, ulong end, 
 #pragma unroll
             for (uint add = 0; add < __mt_queued_count; add++) {
                 const uint row = __mt_queued_rows[add];
-                if (__mt_spread_buffers[row].is_float) {
+                if (__mt_private_buffers[row].is_float) {
                     make_adds<float>(block.bytes, scratch, row, queues[add], count);
                 } else {
                     make_adds<uint>(block.bytes, scratch, row, queues[add], count);

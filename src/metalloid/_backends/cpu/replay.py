@@ -17,6 +17,7 @@ from metalloid._backends.commands import (
     Tiled,
     Value,
     advances_of,
+    unknown,
     walk,
 )
 from metalloid._util import align_up
@@ -25,10 +26,10 @@ from .memory import HostMemory
 from .pool import COST_BYTES, STEP, Kind, Pool
 from .program import CpuProgram
 
-_PROGRESS = struct.Struct("<4Q")  # as in runtime.cpp
+_PROGRESS = struct.Struct("<4Q")
 _FIELD = struct.Struct("<2Q")
 _TALLY = struct.Struct("<Q")
-_TILES = struct.Struct("<3Q")  # these three as in tiles.h
+_TILES = struct.Struct("<3Q")
 _STAGE = struct.Struct("<6Q")
 _SHIFT = struct.Struct("<4Q")
 _WRAP = 1 << 64
@@ -38,7 +39,7 @@ class CpuReplay(Replay):
     def __init__(
         self, pool: Pool, commands: Sequence[Command], program_for: Callable[[Dispatch], CpuProgram]
     ) -> None:
-        self._pool, self._commands, self._program_for = pool, commands, program_for
+        self._pool, self.commands, self._program_for = pool, commands, program_for
         # All that the steps point to lies in one image, whose address is known only once it is complete.
         self._image = bytearray(_PROGRESS.size)
         self._blocks: dict[Dispatch, tuple[int, int]] = {}
@@ -100,7 +101,11 @@ class CpuReplay(Replay):
                     steps += self._dispatch_steps(command)
                 case Tiled() if not any(self._program_for(stage).by_group for stage in command.stages):
                     steps += self._tiled_steps(command)
-                case Fill(target, pattern) if target.nbytes:
+                case Tiled(body, count):  # a kernel that uses its group runs whole groups, not tiles
+                    steps += self._steps([Loop(body, count)])
+                case Fill(Region(nbytes=0)) | Loop(count=0):
+                    pass
+                case Fill(target, pattern):
                     source = base + self._patterns[pattern]
                     steps.append(STEP.pack(Kind.FILL, target.address, source, target.nbytes, len(pattern), 0))
                 case Copy(target, origin):
@@ -108,10 +113,12 @@ class CpuReplay(Replay):
                 case Advance(key, amount):
                     tally, count = base + self._tallies[key], len(self._counters[key])
                     steps.append(STEP.pack(Kind.ADVANCE, tally, tally + _TALLY.size, count, amount, 0))
-                case Loop(body, count) if count:
+                case Loop(body, count):
                     inner = self._steps(body)
                     steps += [STEP.pack(Kind.BEGIN_LOOP, 0, 0, count, 0, 0), *inner]
                     steps.append(STEP.pack(Kind.END_LOOP, 0, 0, 0, len(inner), 0))
+                case _:
+                    unknown(command)
         return steps
 
     def _dispatch_steps(self, dispatch: Dispatch) -> list[bytes]:
@@ -126,12 +133,12 @@ class CpuReplay(Replay):
             )
         ]
         start = program.copies_start
-        for spread in dispatch.spread:
-            total, kind = dispatch.bindings[spread.parameter], Kind.ADD_INTEGER_COPIES + spread.is_float
+        for buffer in dispatch.privatized:
+            total, kind = dispatch.bindings[buffer.parameter], Kind.ADD_INTEGER_COPIES + buffer.is_float
             assert isinstance(total, Region)
-            steps.insert(0, STEP.pack(Kind.CLEAR_COPIES, 0, start, spread.nbytes, 0, 0))
-            steps.append(STEP.pack(kind, total.address, start, spread.nbytes, 0, 0))
-            start += spread.nbytes
+            steps.insert(0, STEP.pack(Kind.CLEAR_COPIES, 0, start, buffer.nbytes, 0, 0))
+            steps.append(STEP.pack(kind, total.address, start, buffer.nbytes, 0, 0))
+            start += buffer.nbytes
         return steps
 
     def _tiled_steps(self, tiled: Tiled) -> list[bytes]:

@@ -1,7 +1,7 @@
 // Runs a kernel whose threads meet at barriers or in SIMD-group functions. An item is a group.
 //
-// ir/resume.py has made the thread return at each rendezvous. A sweep resumes, in one loop, all the threads
-// that wait at one; ir/rendezvous.py says which goes first.
+// passes/state_machine.py has made the thread return at each rendezvous. A sweep resumes, in one loop, all the threads
+// that wait at one; passes/rendezvous.py says which goes first.
 
 #include "exchange.h"
 #include "loops.h"

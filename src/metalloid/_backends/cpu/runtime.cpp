@@ -21,7 +21,7 @@ enum Kind : ulong {
     begin_lap, end_lap
 };
 
-// As in pool.py. What each field means depends on the kind.
+// What each field means depends on the kind.
 struct Step {
     Kind kind;
     union { Run run; char* target; long* counter; struct Log* log; };
@@ -37,7 +37,7 @@ struct Field {
     ulong bytes;
 };
 
-// What a profiled replay has timed. As in timing.py.
+// What a profiled replay has timed.
 struct Log {
     ulong count, capacity;
     struct { ulong label; long start, end; } laps[];

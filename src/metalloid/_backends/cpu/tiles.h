@@ -17,7 +17,7 @@ struct Stage {
     ulong first_shift, shift_count;
 };
 
-// As in replay.py. The stages follow it, and the shifts follow them.
+// The stages follow it, and the shifts follow them.
 struct Tiles {
     ulong tile, passes, stage_count;
 };

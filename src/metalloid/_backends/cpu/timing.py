@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from metalloid._backends.base import Backend, Replay, Shortcut
-from metalloid._backends.commands import Advance, Command, Fill, Loop, Operation, Tiled
+from metalloid._backends.base import Backend, PreparedLaunch, Replay
+from metalloid._backends.commands import Advance, Command, Fill, Loop, Operation
 from metalloid._backends.timing import (
     Laps,
     Passes,
@@ -23,8 +23,8 @@ from .memory import HostMemory
 from .pool import STEP, Kind, Pool
 from .replay import CpuReplay
 
-_MOST_LAPS = 1 << 15
-_HEAD_WORDS, _LAP_WORDS = 2, 3  # these two as `Log` in runtime.cpp
+_MAX_LAPS = 1 << 15
+_HEAD_WORDS, _LAP_WORDS = 2, 3
 
 
 class CpuStopwatch(SynchronousStopwatch):
@@ -41,7 +41,7 @@ class CpuStopwatch(SynchronousStopwatch):
     def synchronise(self) -> None:
         self._log.offset, self.clock_error = native_clock()
 
-    def launch(self, shortcut: Shortcut, launch: bytes, reading: Reading) -> None:
+    def launch(self, prepared: PreparedLaunch, launch: bytes, reading: Reading) -> None:
         pool, span, offset = self._pool, self._span, self._log.offset
         reading.encoded = reading.submitted = perf_counter()
         with pool.lock:
@@ -78,10 +78,10 @@ class _Log:
     """Where a replay writes its laps. Whoever holds the pool's lock has it."""
 
     def __init__(self) -> None:
-        self.memory = HostMemory(8 * (_HEAD_WORDS + _LAP_WORDS * _MOST_LAPS), zeroed=True)
+        self.memory = HostMemory(8 * (_HEAD_WORDS + _LAP_WORDS * _MAX_LAPS), zeroed=True)
         self.offset = 0.0
         self._words = self.memory.bytes.view(np.int64)
-        self._words[1] = _MOST_LAPS
+        self._words[1] = _MAX_LAPS
         self._reader: tuple[Sequence[Work], Callable[[Laps], None]] | None = None
 
     def begin(self, works: Sequence[Work], report: Callable[[Laps], None]) -> None:
@@ -89,7 +89,7 @@ class _Log:
         self._reader = works, report
 
     def make_room(self) -> None:
-        if self._words[0] == _MOST_LAPS:
+        if self._words[0] == _MAX_LAPS:
             self._report()
 
     def end(self) -> None:
@@ -113,15 +113,14 @@ class _TimedReplay(CpuReplay):
         self.works: list[Work] = []
         self._numbers: dict[int, int] = {}
         self._in_launch = False
-        super().__init__(original._pool, original._commands, original._program_for)
+        super().__init__(original._pool, original.commands, original._program_for)
 
     def _steps(self, commands: Sequence[Command]) -> list[bytes]:
         steps = []
         for command in commands:
-            if self._in_launch or isinstance(command, Advance) or type(command) is Loop:
+            if self._in_launch or isinstance(command, Advance | Loop):
                 steps += super()._steps([command])
                 continue
-            assert isinstance(command, Tiled) or not isinstance(command, Loop)
             if id(command) not in self._numbers:
                 self._numbers[id(command)] = len(self.works)
                 self.works.append(work_of(command))

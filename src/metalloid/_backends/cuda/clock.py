@@ -14,7 +14,7 @@ from metalloid._msl.toolchain import cache
 from .driver import Gpu, check, cu
 from .program import LAUNCH
 
-_STAMP = struct.Struct("<3Q")  # as in stamp.cpp
+_STAMP = struct.Struct("<3Q")
 _SYMBOL = "metalloid_stamp"
 _TRIALS = 5
 _TIME_TO_START = 40e-6
@@ -23,7 +23,9 @@ _LONGEST_POLL = 0.02
 
 def stamp_ptx(architecture: int) -> str:
     from metalloid._msl.toolchain import llvm
-    from metalloid._msl.toolchain.glue import constants, load_glue, ptx_entry
+    from metalloid._msl.toolchain.glue import constants, load_glue
+
+    from .passes.entry import ptx_entry
 
     target = llvm.machine("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78")
     modules = (

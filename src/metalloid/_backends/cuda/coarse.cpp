@@ -1,4 +1,4 @@
-// Runs four Metal threads on one CUDA thread, with their first loads in flight together (_msl/ir/fetching.py).
+// Runs four Metal threads on one CUDA thread, with their first loads in flight together (passes/hoist_loads.py).
 // With one small load in each CUDA thread, a GPU cannot ask for enough bytes at once to keep its memory busy.
 // The kernel knows only its position in the grid, so blocks need not be its groups.
 

@@ -1,4 +1,4 @@
-"""From a kernel to PTX. Needs no GPU."""
+"""CUDA's pipeline: from a kernel to PTX. It needs no GPU."""
 
 import re
 from pathlib import Path
@@ -7,20 +7,33 @@ from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.block import Layout, Variant, usual_variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
-from metalloid._msl.passes import thread
-from metalloid._msl.passes.privatize_atomics import redirect_sums
-from metalloid._msl.passes.rendezvous import BARRIER, number_rendezvous
+from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
+from metalloid._msl.passes.pipeline import Pass, run_pipeline
+from metalloid._msl.passes.privatize_atomics import privatize_atomics
+from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER
 from metalloid._msl.toolchain import clang, llvm
-from metalloid._msl.toolchain.glue import constants, load_glue, ptx_entry
+from metalloid._msl.toolchain.glue import constants, load_glue
 
-from .passes.hoist_loads import split_off_loads
-from .passes.uniformity import lanes_stay_together
-from .passes.widen_memcpy import widen_copies
+from .passes.build import CudaBuild
+from .passes.entry import ptx_entry
+from .passes.hoist_loads import hoist_loads
+from .passes.uniformity import find_uniformity
+from .passes.widen_memcpy import widen_memcpy
 from .shapes import MAX_THREADS, Form
 from .symbols import symbol_of
 
+PIPELINE: tuple[Pass[CudaBuild], ...] = (
+    drop_source_lines,
+    *inlining("instruction_combine"),
+    *SIMPLIFYING,
+    widen_memcpy,  # after simplifying has removed the copies that it can, and proved alignments
+    *NUMBERING,
+    find_uniformity,  # of the numbered rendezvous
+    hoist_loads,  # while atomic adds are still instructions, past which it moves no load
+    privatize_atomics,
+)
+
 _GLUE = Path(__file__).parent
-_MOST_COARSE_INSTRUCTIONS = 250
 _NARROWING_STORE = re.compile(
     r"^\tst\.[\w.:]*\.[bus](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>.*)", re.MULTILINE
 )
@@ -34,29 +47,33 @@ def generate_ptx(
     processor = "nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78"
     target = llvm.machine(*processor)
     layout = Layout(entry, variant.inline)
-    module = thread.thread_module(entry, target, layout.slots, dict(variant.known))
-    widen_copies(module)
-    operations = number_rendezvous(module)
-    counts_lanes = any(operation != BARRIER for operation in operations)
-    glue = "entry.cpp"
-    settings = constants(
-        dependent_launch=architecture >= 90,
-        counts_lanes=counts_lanes,
-        whole_groups=form == Form.WHOLE,
-        lanes_together=form == Form.WHOLE and counts_lanes and lanes_stay_together(module),
+    build = CudaBuild(
+        name=entry.name,
+        module=Module.parse(entry.ir()),
+        entry=entry,
+        target=target,
+        slots=layout.slots,
+        known=dict(variant.known),
+        privatized=variant.privatized,
+        form=form,
     )
-    if variant.spread:
-        glue = "spread.cpp"
-        settings += constants(fetches=not thread.has_local_memory(module) and split_off_loads(module))
-        settings += redirect_sums(module, layout.slots, variant.spread)
-    elif form == Form.COARSE:
-        glue = "coarse.cpp"
-        if operations or not _is_short_and_plain(module) or not split_off_loads(module):
-            return ""
+    module = run_pipeline("cuda", PIPELINE, build).module
+    glue = (
+        "private_copies.cpp" if variant.privatized else "coarse.cpp" if form == Form.COARSE else "entry.cpp"
+    )
+    if glue == "coarse.cpp" and not build.fetches:
+        return ""
+    settings = build.tables + constants(
+        dependent_launch=architecture >= 90,
+        counts_lanes=any(operation != BARRIER for operation in build.operations),
+        whole_groups=form == Form.FULL_BLOCKS,
+        lanes_together=build.lanes_together,
+        fetches=build.fetches,
+    )
     # Given a block's size, the assembler keeps to so few registers that it can run.
-    max_threads = MAX_THREADS if variant.spread or form == Form.FRUGAL else None
+    max_threads = MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else None
     wrapper = ptx_entry(symbol, layout.size, layout.alignment, max_threads)
-    exports = [symbol, REPORT_SYMBOL] if thread.ASSERT_FAILED in module.declarations else [symbol]
+    exports = [symbol, REPORT_SYMBOL] if ASSERT_FAILED in module.declarations else [symbol]
     linked = llvm.link(
         target, wrapper, str(module), load_glue(_GLUE / glue, for_gpu=True), settings, exports=exports
     )
@@ -73,11 +90,6 @@ def _through_integers(store: re.Match[str]) -> str:
     widths = ((name, _REGISTER_BITS[kind]) for name, kind in re.findall(r"(%(rs|rd|r)\d+)", store["values"]))
     wider = [(name, bits) for name, bits in widths if bits > int(store["bits"])]
     return "".join(f"\tcvt.u{bits}.u{bits} {name}, {name};\n" for name, bits in wider) + store[0]
-
-
-def _is_short_and_plain(module: Module) -> bool:
-    is_short = thread.instruction_count(module) <= _MOST_COARSE_INSTRUCTIONS
-    return is_short and not thread.knows_of_groups(module) and not thread.has_local_memory(module)
 
 
 def listing(entry: Entry) -> str:

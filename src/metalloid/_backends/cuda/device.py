@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay, Shortcut, Spreading
+from metalloid._backends.base import (
+    Backend,
+    Limits,
+    Memory,
+    MergeLimits,
+    PreparedLaunch,
+    PrivatizationLimits,
+    Replay,
+)
 from metalloid._backends.block import usual_variant
 from metalloid._backends.chunks import as_replayed
 from metalloid._backends.commands import (
@@ -21,6 +29,7 @@ from metalloid._backends.commands import (
     Operation,
     Region,
     Value,
+    unknown,
 )
 from metalloid._backends.programs import Programs
 from metalloid._errors import DeviceError
@@ -30,7 +39,7 @@ from .driver import Gpu, check, count_gpus, cu
 from .memory import Allocator, memsets
 from .program import CudaProgram
 from .replay import CudaReplay
-from .shapes import SPREAD_BLOCKS_PER_MULTIPROCESSOR
+from .shapes import PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR
 from .sharing import CudaSharing
 
 if TYPE_CHECKING:
@@ -65,11 +74,13 @@ class CudaBackend(Backend):
         self.description = f"{gpu.name}, sm_{gpu.capability}, CUDA {major}.{minor} driver"
         self.limits = Limits(max_buffer_bytes=int(check(cu.cuDeviceTotalMem(gpu.device))))
         units = gpu.multiprocessors
-        self.merging = Merging(
+        self.merging = MergeLimits(
             by_wrapper=True, max_tile=1024, preferred_tile=256, units=units, launch_work=200_000
         )
-        copies = SPREAD_BLOCKS_PER_MULTIPROCESSOR * units
-        self.spreading = Spreading(max_bytes=48 << 10, threads_per_cell=copies / 2, only_light_kernels=True)
+        copies = PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR * units
+        self.privatization = PrivatizationLimits(
+            max_bytes=48 << 10, threads_per_cell=copies / 2, only_light_kernels=True
+        )
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
         return self._allocator.allocate(nbytes, zeroed=zeroed)
@@ -108,15 +119,17 @@ class CudaBackend(Backend):
             case Copy(target, source):
                 with gpu:
                     check(cu.cuMemcpyDtoDAsync(target.address, source.address, target.nbytes, gpu.stream))
+            case _:
+                unknown(operation)
 
     def launches(self, dispatch: Dispatch) -> list[bytes]:
         dispatch = self._within_parameter_limit(dispatch)
         return self._programs.for_dispatch(dispatch).launches(dispatch)
 
-    def shortcut(self, dispatch: Dispatch) -> Shortcut | None:
+    def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         if _inline_bytes(dispatch) > _MAX_INLINE_BYTES:
             return None
-        return self._programs.for_dispatch(dispatch).shortcut(dispatch)
+        return self._programs.for_dispatch(dispatch).prepared_launch(dispatch)
 
     def _within_parameter_limit(self, dispatch: Dispatch) -> Dispatch:
         if _inline_bytes(dispatch) <= _MAX_INLINE_BYTES:

@@ -24,11 +24,11 @@ __all__ = ["NOT_READY", "Gpu", "check", "count_gpus", "cu", "failure", "raise_st
 NOT_READY = 600
 _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
-_MOST_RETIRED = 64
+_MAX_RETIRED = 64
 _OLDEST_DRIVER = 12000
 _DRIVER_WITH_EDGE_DATA = 12030
 _ARCHITECTURES = (90, 89, 86, 80, 75, 70)  # PTX for one of these also runs on every later GPU
-_NATIVE_CALLS = (  # as in runtime.cpp
+_NATIVE_CALLS = (
     "cuCtxGetCurrent",
     "cuCtxPushCurrent",
     "cuCtxPopCurrent",
@@ -170,7 +170,7 @@ class Gpu:
 
     def load_module(self, owner: object, code: bytes) -> Any:
         """It is unloaded by the first wait after `owner` is collected, so that a collection never waits."""
-        if len(self._retired) > _MOST_RETIRED:
+        if len(self._retired) > _MAX_RETIRED:
             self.drain()
         module = check(cu.cuModuleLoadData(code))
         weakref.finalize(owner, self._retired.append, module).atexit = False

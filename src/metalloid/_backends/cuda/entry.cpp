@@ -7,7 +7,7 @@
 extern "C" const int __mt_counts_lanes;  // it matters which threads share a SIMD group
 extern "C" const int __mt_whole_groups;  // the blocks are exactly the groups, none of which is shrunken
 
-constexpr uint max_block_depth = 64;  // as in shapes.py
+constexpr uint max_block_depth = 64;
 
 EXPORT ulong __mt_rendezvous(const Thread*, int number, int operation, uint a, uint b, uint c, uint d, uint e, uint f) {
     return meet(number, operation, {a, b, c, d, e, f}, __mt_counts_lanes);

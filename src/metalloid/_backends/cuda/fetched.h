@@ -1,9 +1,9 @@
-// The first loads of several Metal threads, made together (_msl/ir/fetching.py).
+// The first loads of several Metal threads, made together (passes/hoist_loads.py).
 #pragma once
 
 #include "../thread.h"
 
-constexpr uint coarseness = 4;  // as in shapes.py
+constexpr uint coarseness = 4;
 
 struct alignas(16) Fetched {
     char places[8][16];

@@ -1,4 +1,4 @@
-// What the three ways of running a kernel share: entry.cpp, coarse.cpp and spread.cpp. Each defines `__mt_main`.
+// What the three ways of running a kernel share: entry.cpp, coarse.cpp and private_copies.cpp. Each defines `__mt_main`.
 #pragma once
 
 #include "../thread.h"

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from math import prod
 
 from metalloid._backends.assertions import REPORT_SYMBOL
-from metalloid._backends.base import Program, Shortcut
+from metalloid._backends.base import PreparedLaunch, Program
 from metalloid._backends.block import GRID, Layout, Variant, pack_grid
 from metalloid._backends.commands import Dispatch
 from metalloid._errors import CompileError
@@ -16,10 +16,10 @@ from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
 
 from .driver import Gpu, check, cu, raise_status
-from .shapes import MAX_THREADS, Form, Shape, as_coarse, as_groups, as_spread, is_whole
+from .shapes import MAX_THREADS, Form, Shape, as_coarse, as_groups, as_privatized, is_whole
 from .symbols import symbol_of
 
-LAUNCH = struct.Struct("<2Q7I4x")  # as in runtime.cpp
+LAUNCH = struct.Struct("<2Q7I4x")
 
 
 class CudaProgram(Program):
@@ -80,21 +80,21 @@ class CudaProgram(Program):
     def _shapes(self, dispatch: Dispatch) -> tuple[int, Iterable[Shape]]:
         """The function to launch, and how."""
         grid = dispatch.grid
-        if dispatch.spread:
-            return self._load(dispatch.entry, Form.PLAIN), [as_spread(grid, self._gpu.multiprocessors)]
+        if dispatch.privatized:
+            return self._load(dispatch.entry, Form.PLAIN), [as_privatized(grid, self._gpu.multiprocessors)]
         if (coarse := as_coarse(grid)) and (function := self._load(dispatch.entry, Form.COARSE)):
             return function, [coarse]
-        form = Form.WHOLE if is_whole(grid) else Form.PLAIN
+        form = Form.FULL_BLOCKS if is_whole(grid) else Form.PLAIN
         function = self._load(dispatch.entry, form)
         if prod(grid.group) > self._thread_limits[form]:
             # The kernel took too many registers for such a block. A build that spills instead can run it.
-            function = self._load(dispatch.entry, Form.FRUGAL)
+            function = self._load(dispatch.entry, Form.LOW_REGISTER)
         return function, as_groups(grid)
 
     def launches(self, dispatch: Dispatch) -> list[bytes]:
         """One, unless the grid is past CUDA's limits."""
         arguments, shared_bytes = self.layout.pack(dispatch)
-        shared_bytes += sum(each.nbytes for each in dispatch.spread)
+        shared_bytes += sum(each.nbytes for each in dispatch.privatized)
         (function, shapes), launches = self._shapes(dispatch), []
         for blocks, block, first_group in shapes:
             arguments[: GRID.size] = pack_grid(dispatch.grid, first_group)
@@ -103,12 +103,14 @@ class CudaProgram(Program):
             )
         return launches
 
-    def shortcut(self, dispatch: Dispatch) -> Shortcut | None:
+    def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         blank, *more = self.launches(dispatch)
         if more:
             return None
         gpu = self._gpu
-        return Shortcut(blank, self.layout.offsets_in(blank), gpu.launch, gpu.native_launch, raise_status)
+        return PreparedLaunch(
+            blank, self.layout.offsets_in(blank), gpu.launch, gpu.native_launch, raise_status
+        )
 
 
 def _assemble(entry: Entry, ptx: str) -> bytes:

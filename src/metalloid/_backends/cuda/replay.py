@@ -7,7 +7,7 @@ from typing import Any
 
 from metalloid._backends.base import Backend
 from metalloid._backends.chunks import ChunkedReplay, Timed
-from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation
+from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
 
 from .driver import NOT_READY, Gpu, check, cu, failure
 from .memory import memsets
@@ -22,7 +22,7 @@ class CudaReplay(ChunkedReplay):
         commands: Sequence[Command],
         program_for: Callable[[Dispatch], CudaProgram],
     ) -> None:
-        self._gpu, self._program_for, self.commands = gpu, program_for, commands
+        self._gpu, self._program_for = gpu, program_for
         super().__init__(backend, commands)
 
     def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
@@ -75,12 +75,16 @@ class Chain:
                     node = cu.CUDA_MEMSET_NODE_PARAMS()
                     node.dst, node.pitch, node.value, node.elementSize, node.width, node.height = memset
                     self._append_node(cu.cuGraphAddMemsetNode, node)
-            case Copy(target, source) if target.nbytes:
+            case Copy(Region(nbytes=0)):
+                pass
+            case Copy(target, source):
                 node = cu.CUDA_MEMCPY3D()
                 node.srcMemoryType = node.dstMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE
                 node.srcDevice, node.dstDevice = source.address, target.address
                 node.WidthInBytes, node.Height, node.Depth = target.nbytes, 1, 1
                 self._append_node(cu.cuGraphAddMemcpyNode, node)
+            case _:
+                unknown(operation)
 
     def _append_dispatch(self, dispatch: Dispatch) -> None:
         if id(dispatch) not in self._launches:  # unrolling repeats the same objects

@@ -37,7 +37,7 @@ struct Driver {
     ulong forked;
 };
 
-// As in program.py. The argument block follows it.
+// The argument block follows it.
 struct Launch {
     const Driver* driver;
     Handle function;

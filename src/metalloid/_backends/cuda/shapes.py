@@ -10,12 +10,12 @@ from metalloid._backends.commands import Grid, Size
 from metalloid._util import ceil_div
 
 MAX_THREADS = 1024
-SPREAD_BLOCKS_PER_MULTIPROCESSOR = 2
+PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR = 2
 _WARP_THREADS = 32
 _MAX_BLOCKS = (2**31 - 1, 65535, 65535)
-_MAX_BLOCK_DEPTH = 64  # as in entry.cpp
-_COARSENESS = 4  # as in fetched.h
-_FEWEST_COARSE_THREADS = 1 << 20  # with fewer, one each is enough to fill the GPU only a few times
+_MAX_BLOCK_DEPTH = 64
+_COARSENESS = 4
+_MIN_COARSE_THREADS = 1 << 20  # with fewer, one each is enough to fill the GPU only a few times
 _NARROWEST_COARSE_GRID = 128
 
 
@@ -23,8 +23,8 @@ class Form(Enum):
     """A build of a kernel."""
 
     PLAIN = auto()
-    WHOLE = auto()  # for grids that pass `is_whole`, whose threads find their place at less cost
-    FRUGAL = auto()  # with few enough registers for any block
+    FULL_BLOCKS = auto()  # for grids that pass `is_whole`, whose threads find their place at less cost
+    LOW_REGISTER = auto()  # with few enough registers for any block
     COARSE = auto()  # see coarse.cpp
 
 
@@ -56,16 +56,18 @@ def as_groups(grid: Grid) -> Iterator[Shape]:
 def as_coarse(grid: Grid) -> Shape | None:
     """None for a grid that would not gain."""
     width, height, depth = grid.threads
-    if grid.thread_count < _FEWEST_COARSE_THREADS or not _NARROWEST_COARSE_GRID <= width < 1 << 31:
+    if grid.thread_count < _MIN_COARSE_THREADS or not _NARROWEST_COARSE_GRID <= width < 1 << 31:
         return None
     across, down = (32, 8) if height >= 64 else (256, 1)
     blocks = ceil_div(width, across * _COARSENESS), ceil_div(height, down), depth
     return Shape(blocks, (across, down, 1)) if _fits(blocks) and width >= across * _COARSENESS else None
 
 
-def as_spread(grid: Grid, multiprocessors: int) -> Shape:
+def as_privatized(grid: Grid, multiprocessors: int) -> Shape:
     needed = ceil_div(prod(grid.groups), MAX_THREADS // prod(grid.group))
-    return Shape((min(needed, SPREAD_BLOCKS_PER_MULTIPROCESSOR * multiprocessors), 1, 1), (MAX_THREADS, 1, 1))
+    return Shape(
+        (min(needed, PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR * multiprocessors), 1, 1), (MAX_THREADS, 1, 1)
+    )
 
 
 def _fits(blocks: Size) -> bool:

@@ -4,7 +4,6 @@
 
 constexpr ulong longest_hold = 10'000'000;  // nanoseconds; the host may be stuck in a call that waits for us
 
-// As in clock.py.
 struct Stamp {
     volatile ulong* slot;
     const volatile ulong* gate;  // in the host's memory. If given, the clock is read once this reaches `ticket`

@@ -6,7 +6,6 @@ struct Timespec {
 
 extern "C" int clock_gettime(int clock, Timespec* time);
 
-// As in timing.py.
 struct Bracket {
     int (*launch)(const char*);
     unsigned long* gate;

@@ -17,8 +17,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Replay, Shortcut
-from metalloid._backends.chunks import Chunk, Stretch
+from metalloid._backends.base import PreparedLaunch, Replay
+from metalloid._backends.chunks import Chunk, StraightLine
 from metalloid._backends.commands import Advance, Copy, Dispatch, Operation, Region
 from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, native_clock, work_of
 from metalloid._errors import Error
@@ -123,7 +123,7 @@ class CudaStopwatch(Stopwatch):
         else:
             self.measure(lambda: list(map(self._gpu.launch, launches)), reading)
 
-    def launch(self, shortcut: Shortcut, launch: bytes, reading: Reading) -> None:
+    def launch(self, prepared: PreparedLaunch, launch: bytes, reading: Reading) -> None:
         self._launch(launch, reading)
 
     def _launch(self, launch: bytes, reading: Reading) -> None:
@@ -201,14 +201,14 @@ class _TimedReplay(CudaReplay):
         self._pass: list[Operation] = []
         super().__init__(stopwatch.backend, original._gpu, original.commands, original._program_for)
 
-    def _chunk(self, stretch: Stretch, passes: int) -> tuple[Chunk, Callable[[], None]]:
-        if passes not in stretch.chunks:
+    def _chunk(self, line: StraightLine, passes: int) -> tuple[Chunk, Callable[[], None]]:
+        if passes not in line.chunks:
             start = perf_counter()
-            self._pass = [command for command in stretch.body if not isinstance(command, Advance)]
-            super()._chunk(stretch, passes)
+            self._pass = [command for command in line.body if not isinstance(command, Advance)]
+            super()._chunk(line, passes)
             for reading, _ in self.clients:
                 reading.own_seconds += perf_counter() - start if reading.submitted else 0.0
-        return stretch.chunks[passes]
+        return line.chunks[passes]
 
     def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
         if not operations:

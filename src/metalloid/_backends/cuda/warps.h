@@ -2,12 +2,12 @@
 //
 // NVIDIA does not promise that lanes come together again after a branch, so `activemask` alone cannot say who is
 // active. When all 32 are at one instruction there is no doubt. Otherwise the lanes hold a vote on which
-// rendezvous goes first, by the rule of ir/rendezvous.py, and the others wait for a later vote.
+// rendezvous goes first, by the rule of passes/rendezvous.py, and the others wait for a later vote.
 #pragma once
 
 #include "../lanes.h"
 
-extern "C" const int __mt_lanes_together;  // set by codegen.py where ir/uniformity.py has shown it
+extern "C" const int __mt_lanes_together;  // set by codegen.py where passes/uniformity.py has shown it
 
 constexpr uint whole_warp = ~0u;
 constexpr uint number_bits = 16;
@@ -55,22 +55,22 @@ INLINE ulong multiply_matrices(const uint (&words)[6]) {
 }
 
 INLINE uint meet_whole_warp(int operation, uint value, uint source) {
-    const int meeting = meeting_of(operation);
-    if (meeting == __mt_meet_shuffle) return shuffle(whole_warp, value, source);
-    if (meeting == __mt_meet_ballot) return ballot(whole_warp, value);
-    if (meeting == __mt_meet_reduce) {
+    const int sync_kind = sync_kind_of(operation);
+    if (sync_kind == __mt_meet_shuffle) return shuffle(whole_warp, value, source);
+    if (sync_kind == __mt_meet_ballot) return ballot(whole_warp, value);
+    if (sync_kind == __mt_meet_reduce) {
 #pragma unroll
         for (uint distance = 16; distance > 0; distance /= 2) value = combine(operation, value, shuffle_xor(value, distance));
-    } else if (meeting == __mt_meet_exclusive || meeting == __mt_meet_inclusive) {
+    } else if (sync_kind == __mt_meet_exclusive || sync_kind == __mt_meet_inclusive) {
 #pragma unroll
         for (uint distance = 1; distance < simd_width; distance *= 2) {
             const uint below = shuffle(whole_warp, value, own_lane() - distance);
             if (own_lane() >= distance) value = combine(operation, below, value);
         }
-        if (meeting == __mt_meet_inclusive) return value;
+        if (sync_kind == __mt_meet_inclusive) return value;
         value = shuffle(whole_warp, value, own_lane() - 1);
         return own_lane() ? value : empty_prefix(operation);
-    } else if (meeting == __mt_meet_join) {
+    } else if (sync_kind == __mt_meet_join) {
         join(whole_warp);
     }
     return value;
@@ -92,15 +92,15 @@ INLINE uint await_turn(uint number) {
 
 static __attribute__((noinline)) uint meet_part_of_warp(uint number, int operation, uint value, uint source) {
     const uint active = await_turn(number);
-    const int meeting = meeting_of(operation);
+    const int sync_kind = sync_kind_of(operation);
     if (active == whole_warp) return meet_whole_warp(operation, value, source);
-    if (meeting == __mt_meet_shuffle) return shuffle(active, value, source) & -(active >> source & 1);
-    if (meeting == __mt_meet_ballot) return ballot(active, value) & active;
-    if (meeting < __mt_meet_reduce || meeting == __mt_meet_matrix) return join(active), 0;
+    if (sync_kind == __mt_meet_shuffle) return shuffle(active, value, source) & -(active >> source & 1);
+    if (sync_kind == __mt_meet_ballot) return ballot(active, value) & active;
+    if (sync_kind < __mt_meet_reduce || sync_kind == __mt_meet_matrix) return join(active), 0;
     uint total = empty_prefix(operation);
     for (uint left = active; left; left &= left - 1) {
         const uint lane = __builtin_ctz(left), other = shuffle(active, value, lane);
-        if (meeting == __mt_meet_reduce || lane < own_lane() + (meeting == __mt_meet_inclusive)) {
+        if (sync_kind == __mt_meet_reduce || lane < own_lane() + (sync_kind == __mt_meet_inclusive)) {
             total = left == active ? other : combine(operation, total, other);
         }
     }

@@ -5,7 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from metalloid._backends.commands import Binding, Image, Region, Sampling, Scratch, Several, Value, held_by
+from metalloid._backends.commands import (
+    Binding,
+    Image,
+    Region,
+    ResourceArray,
+    Sampling,
+    Scratch,
+    Value,
+    held_by,
+)
 from metalloid._errors import ArgumentError
 from metalloid._msl.signature import Signature
 from metalloid._msl.types import Pointer, TextureType, as_array
@@ -14,7 +23,7 @@ from metalloid._util import align_up
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of
 
-_MOST_BYTES = 4096  # for setBytes
+_MAX_BYTES = 4096  # for setBytes
 _CONSTANT_ALIGNMENT = 4
 _THREADGROUP_ALIGNMENT = 16
 
@@ -36,7 +45,7 @@ class Arguments:
         self._gpu, self._allocator, self._name = gpu, allocator, signature.name
         for parameter, binding in zip(signature.parameters, bindings, strict=True):
             type_ = as_array(parameter.type).element
-            for step, item in enumerate(binding.items if isinstance(binding, Several) else (binding,)):
+            for step, item in enumerate(binding.items if isinstance(binding, ResourceArray) else (binding,)):
                 self._add(item, type_, parameter.index + step)
             for held in held_by(binding):
                 if not isinstance(held.resource, Sampling):
@@ -45,7 +54,7 @@ class Arguments:
                     self.held[memory_of(region)] = held.writable or self.held.get(memory_of(region), False)
 
     def _add(self, binding: Binding, type_: object, index: int) -> None:
-        if isinstance(binding, Value) and len(binding.data) > _MOST_BYTES:
+        if isinstance(binding, Value) and len(binding.data) > _MAX_BYTES:
             binding = self._allocator.uploaded(binding.data)
         if isinstance(binding, Region):
             assert isinstance(type_, Pointer)

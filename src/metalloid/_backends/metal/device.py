@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Backend, Limits, Memory, Merging, Replay
+from metalloid._backends.base import Backend, Limits, Memory, MergeLimits, Replay
 from metalloid._backends.commands import (
     Command,
     Dispatch,
@@ -55,7 +55,7 @@ class MetalBackend(Backend):
         self.description, self.language_version = f"{gpu.name}, Metal 3.{minor}", 300 + 10 * minor
         self.limits = Limits(max_buffer_bytes=gpu.device.maxBufferLength())
         # Estimates: Metal does not tell the number of cores, and nobody has measured a launch here.
-        self.merging = Merging(
+        self.merging = MergeLimits(
             by_wrapper=True, max_tile=1024, preferred_tile=256, units=16, launch_work=200_000
         )
 

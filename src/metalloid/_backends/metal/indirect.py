@@ -14,13 +14,13 @@ from .arguments import usage
 from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of
 from .program import ComputePipeline
-from .queue import MOST_THREADS, Queue
+from .queue import MAX_THREADS, Queue
 from .steps import Blit, Launch, Step
 
-_MOST_IN_RANGE = 16384
-_MOST_BUFFERS = 31
+_MAX_IN_RANGE = 16384
+_MAX_BUFFERS = 31
 _LARGEST_OFFSET = 2**32 - 1
-_MOST_SPANS = 64
+_MAX_SPANS = 64
 
 
 class Unfit(Exception):
@@ -71,7 +71,7 @@ class _Hazards:
         for region, writes in accesses:
             spans = self._spans[_identity(region), writes]
             spans.add((region.offset, region.offset + region.nbytes))
-            if len(spans) > _MOST_SPANS:
+            if len(spans) > _MAX_SPANS:
                 self._spans[_identity(region), writes] = {(min(spans)[0], max(stop for _, stop in spans))}
         return conflicts
 
@@ -150,7 +150,7 @@ class Indirect:
         )
         descriptor.setInheritBuffers_(False)
         descriptor.setInheritPipelineState_(False)
-        descriptor.setMaxKernelBufferBindCount_(_MOST_BUFFERS)
+        descriptor.setMaxKernelBufferBindCount_(_MAX_BUFFERS)
         buffer = self._gpu.device.newIndirectCommandBufferWithDescriptor_maxCommandCount_options_(
             descriptor, count, metal.MTLResourceStorageModeShared
         )
@@ -193,6 +193,6 @@ def _ranges(launches: Sequence[Launch]) -> Iterator[tuple[int, int, int]]:
     start = threads = 0
     for stop, launch in enumerate(launches, 1):
         threads += launch.threads
-        if stop == len(launches) or stop - start == _MOST_IN_RANGE or threads >= MOST_THREADS:
+        if stop == len(launches) or stop - start == _MAX_IN_RANGE or threads >= MAX_THREADS:
             yield start, stop - start, threads
             start, threads = stop, 0

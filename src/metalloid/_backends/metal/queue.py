@@ -19,10 +19,10 @@ from .driver import Gpu, reason
 from .memory import MetalMemory
 
 # A command buffer is committed at any of these. macOS ends one that keeps the GPU for a few seconds.
-MOST_THREADS = 1 << 28
-_MOST_CALLS = 64
-_MOST_SECONDS = 0.1  # of direct calls, going by earlier ones like them
-_MOST_IN_FLIGHT = 32  # at 64, asking for a command buffer would block where Ctrl-C cannot end it
+MAX_THREADS = 1 << 28
+_MAX_CALLS = 64
+_MAX_SECONDS = 0.1  # of direct calls, going by earlier ones like them
+_MAX_IN_FLIGHT = 32  # at 64, asking for a command buffer would block where Ctrl-C cannot end it
 _SPIN_SECONDS = 0.002
 _LONGEST_NAP = 0.001
 _EXIT_SECONDS = 5
@@ -91,7 +91,7 @@ class Queue:
 
     def _batch(self) -> Batch:
         if self._open is None:
-            while len(self._in_flight) >= _MOST_IN_FLIGHT:
+            while len(self._in_flight) >= _MAX_IN_FLIGHT:
                 self.finish(self._in_flight[0])
             buffer = self._queue.commandBuffer()
             if buffer is None:
@@ -140,7 +140,7 @@ class Queue:
             memory.last_batch = batch.number
 
     def commit_if_long(self) -> None:
-        if self._open is not None and self._open.threads >= MOST_THREADS:
+        if self._open is not None and self._open.threads >= MAX_THREADS:
             self.commit()
 
     def commit_if_due(self, call: Work) -> None:
@@ -148,8 +148,8 @@ class Queue:
         self._retire()
         batch, kind = self._batch(), (*call.names, call.threads.bit_length())
         batch.calls[kind] += 1
-        batch.expected_seconds += self._call_seconds.get(kind, _MOST_SECONDS)
-        if not self._in_flight or len(batch.work) >= _MOST_CALLS or batch.expected_seconds >= _MOST_SECONDS:
+        batch.expected_seconds += self._call_seconds.get(kind, _MAX_SECONDS)
+        if not self._in_flight or len(batch.work) >= _MAX_CALLS or batch.expected_seconds >= _MAX_SECONDS:
             self.commit()
         self.commit_if_long()
 

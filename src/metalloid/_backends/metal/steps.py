@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import prod
 
-from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value
+from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value, unknown
 from metalloid._errors import ArgumentError
 
 from .arguments import Arguments, usage
@@ -191,6 +191,8 @@ class Preparer:
                 for copy in vertex.copies + fragment.copies:
                     yield from self.transfer(*copy)
                 yield RenderPass(gpu, self._builder, operation, vertex, fragment)
+            case _:
+                unknown(operation)
 
     def transfer(self, target: Region, source: Region | Value) -> Iterator[Step]:
         for dispatch in repeated(target, source):

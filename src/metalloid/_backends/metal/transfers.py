@@ -9,7 +9,7 @@ from metalloid._backends.commands import Dispatch, Grid, Region, Value
 from metalloid._msl.compiler import Compilation
 from metalloid._msl.source import Options, Source
 
-_MOST_THREADS = 1 << 28
+_MAX_THREADS = 1 << 28
 _GROUP = 256
 
 
@@ -25,13 +25,13 @@ def repeated(target: Region, source: Region | Value) -> Iterator[Dispatch]:
         return
     unit = next(size for size in (16, 4, 1) if gcd(target.offset, start, nbytes) % size == 0)
     period, count = nbytes // unit, target.nbytes // unit
-    if period > _MOST_THREADS and isinstance(source, Region):
+    if period > _MAX_THREADS and isinstance(source, Region):
         for at in range(0, target.nbytes, nbytes):
-            for done in range(0, nbytes, _MOST_THREADS * unit):
-                size = min(nbytes - done, _MOST_THREADS * unit)
+            for done in range(0, nbytes, _MAX_THREADS * unit):
+                size = min(nbytes - done, _MAX_THREADS * unit)
                 yield from repeated(_part(target, at + done, size), _part(source, done, size))
         return
-    most = _MOST_THREADS // period * period
+    most = _MAX_THREADS // period * period
     for done in range(0, count, most):
         threads = min(count - done, most)
         bindings = _part(target, done * unit, threads * unit), source, Value(period.to_bytes(4, "little"))

@@ -12,7 +12,7 @@ template <uint N, class Pointer> struct parameter_of;
 template <uint N, class Result, class... Parameters>
 struct parameter_of<N, Result (*)(Parameters...)> : nth_of<N, Parameters...> {};
 
-// The type tells our function from helpers of the same name. See rewrite_stages.py.
+// The type tells our function from helpers of the same name. See rewrites/stages.py.
 using Function = decltype(&::$twin);
 
 template <uint N> using Parameter = typename parameter_of<N, Function>::type;

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Interpolation: TypeAlias = Literal["flat", "perspective", "no_perspective"]
 
-MOST_SLOTS = 128  # the position's four scalars, and the 124 that Apple's GPUs pass to a fragment function
+MAX_SLOTS = 128  # the position's four scalars, and the 124 that Apple's GPUs pass to a fragment function
 
 _FLOAT4 = Vector(SCALARS["float"], 4)
 _INDEX = (SCALARS["uint"], SCALARS["ushort"])
@@ -199,10 +199,10 @@ def _position(function: StageFunction, where: Position, returned: Type, outputs:
         )
     for output in outputs:
         _check_member(function, where, output, "position")
-    if (count := sum(output.length for output in outputs)) > MOST_SLOTS:
+    if (count := sum(output.length for output in outputs)) > MAX_SLOTS:
         raise refusal(
             where,
-            f"'{function.name}' returns {count - 4} scalars beside its position, but Metal allows {MOST_SLOTS - 4}",
+            f"'{function.name}' returns {count - 4} scalars beside its position, but Metal allows {MAX_SLOTS - 4}",
             "Give the fragment function the others in a buffer",
         )
     return positions[0]

@@ -19,7 +19,7 @@ from metalloid._msl.reflect.kernels import refusal
 from metalloid._msl.source import Options, Source
 from metalloid._msl.types import Pointer, SamplerType, Type, resources_in
 
-from .interface import MOST_SLOTS, Interpolation, Member, Stage, link
+from .interface import MAX_SLOTS, Interpolation, Member, Stage, link
 
 _DISCARD = "_ZN5metal16discard_fragmentEv"
 _DERIVATIVE = "_ZN5metal21__fragment_derivativeEfi"
@@ -80,7 +80,7 @@ class Pipeline:
     @cached_property
     def interpolations(self) -> bytes:
         """Of each slot, as the set-up kernel takes them. One that the function does not read is flat."""
-        codes = bytearray(MOST_SLOTS)
+        codes = bytearray(MAX_SLOTS)
         for slot, _, member in self._varyings:
             codes[slot] = get_args(Interpolation).index(member.interpolation)
         return bytes(codes)
@@ -118,7 +118,7 @@ class Pipeline:
 
 @cache
 def _setup_kernel() -> Entry:
-    source = Source("<draw>", _filled(("tables", "setup"), most_slots=MOST_SLOTS))
+    source = Source("<draw>", _filled(("tables", "setup"), most_slots=MAX_SLOTS))
     return Compilation([source], Options()).entry("triangle_setup")
 
 

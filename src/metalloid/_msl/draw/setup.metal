@@ -7,7 +7,6 @@
 namespace metal {
 namespace __mt_draw {
 
-// As in _backends/draws.py.
 struct Pass {
     uint width;
     uint height;

@@ -13,8 +13,8 @@ from .locations import Location, Locator
 from .spelling import explain, in_msl_terms
 from .tokens import Rendering, Tokens
 
-_MOST_ERRORS = 5
-_MOST_NOTES = 3
+_MAX_ERRORS = 5
+_MAX_NOTES = 3
 _DIAGNOSTIC = re.compile(
     r"^(?P<file>.+?):(?P<line>\d+):(?P<column>\d+):(?:(?P<spans>(?:\{[\d:-]+\})+):)? "
     r"(?:fatal )?(?P<severity>error|warning|note): (?P<message>.*)$",
@@ -84,7 +84,7 @@ def refusal_error(refusal: Refusal, tokens: Tokens, source: Source) -> CompileEr
 
 def preprocessing_error(messages: str, source: Source) -> CompileError:
     reports = []
-    for error in _errors(messages, source)[:_MOST_ERRORS]:
+    for error in _errors(messages, source)[:_MAX_ERRORS]:
         message = error.message
         if error.file == "<command line>":
             reports.append(f"{source.name}: error in 'defines': {message}")
@@ -103,11 +103,11 @@ def compile_error(messages: str, tokens: Tokens, rendering: Rendering, source: S
         trail = _trail(error, rendering, locator)
         if not trail or (location := locator.locate(trail[0][0])) in reports:
             continue
-        if len(reports) == _MOST_ERRORS:
+        if len(reports) == _MAX_ERRORS:
             break
         reports[location] = [_describe(location, "error", explain(error.message, error.reasons), source)]
         notes = [(token, note) for token, note in trail[1:] if _USEFUL_NOTE.match(note.message)]
-        for token, note in notes[-_MOST_NOTES:]:
+        for token, note in notes[-_MAX_NOTES:]:
             if (noted := locator.locate(token)) != location:
                 reports[location].append(_describe(noted, "note", in_msl_terms(note.message), source))
     if not reports:

@@ -4,7 +4,7 @@ import codecs
 import json
 
 # Bytes that are not Unicode are read as Latin-1, in which names with accents are still names.
-codecs.register_error("latin-1", lambda bad: (bad.object[bad.start : bad.end].decode("latin-1"), bad.end))  # type: ignore[attr-defined]
+codecs.register_error("latin-1", lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
 
 
 def decode(data: bytes) -> str:

@@ -14,7 +14,7 @@ from .tokens import Tokens, is_word
 
 _MARKER = re.compile(r'^# (\d+) "(.*)"((?: \d)*)$', re.MULTILINE)
 _ESCAPE = re.compile(rb"\\([0-7]{3}|.)")
-_MOST_TOKENS_COMPARED = 2000
+_MAX_TOKENS_COMPARED = 2000
 _WIDEST_EXCERPT = 200
 
 
@@ -110,7 +110,7 @@ def _counterpart(expanded: list[str], position: int, written: list[str]) -> int:
     token = expanded[position] if position < len(expanded) else ""
     if is_word(token) and written.count(token) == 1:
         return written.index(token)
-    if max(len(expanded), len(written)) < _MOST_TOKENS_COMPARED:
+    if max(len(expanded), len(written)) < _MAX_TOKENS_COMPARED:
         for tag, start, stop, written_start, _ in SequenceMatcher(
             None, expanded, written, False
         ).get_opcodes():

@@ -18,7 +18,7 @@ _FLAGS = (
     *("-isystem", str(includes.PUBLIC_DIR)),
     *("-imacros", str(includes.PUBLIC_DIR / "metalloid" / "predefined.h")),
 )
-_MOST_EXPANSION = 100
+_MAX_EXPANSION = 100
 _MAIN_FILE = "__mt_main.metal"
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
 
@@ -107,7 +107,7 @@ def _run(source: Source, options: Options, found: includes.Includes) -> str:
 def _limits_for(source: Source, found: includes.Includes) -> clang.Limits:
     """A few lines that expand to megabytes have run away, and every later step would be slow to find that out."""
     size = len(source.text) + sum(map(len, found.contents.values()))
-    mebibytes = 1 + (_MOST_EXPANSION * size >> 20)
+    mebibytes = 1 + (_MAX_EXPANSION * size >> 20)
     return LIMITS._replace(output=min(LIMITS.output, mebibytes << 20)) if found.complete else LIMITS
 
 

@@ -77,7 +77,7 @@ class Repairs:
         return changed
 
     def _name_object(self, member: int) -> bool:
-        """See rewrite_methods.py."""
+        """See rewrites/methods.py."""
         tokens = self._tokens
         while tokens[member - 1] == "::" and is_word(tokens[member - 2]):
             member -= 2

@@ -1,5 +1,5 @@
 // What only fragment functions may call. A draw defines the two functions that are only declared here (see
-// stages/), so a file may hold fragment functions beside its kernels, and a kernel that calls one fails to link.
+// draw/), so a file may hold fragment functions beside its kernels, and a kernel that calls one fails to link.
 #pragma once
 #pragma clang system_header
 

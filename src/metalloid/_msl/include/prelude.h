@@ -18,7 +18,7 @@
 #include "uniform.h"
 #include "indirect_arguments.h"
 
-// topics.py says which of these a source can do without.
+// library_subset.py says which of these a source can do without.
 #ifndef __MT_WITHOUT_MATRICES
 #include "matrices.h"
 #endif

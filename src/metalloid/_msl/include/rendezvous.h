@@ -1,8 +1,8 @@
 // What threads can do when they meet. Shared by the library, which asks, and the back ends' glue, which answers.
-// An operation is a meeting, plus a combiner and a number type where it combines values.
+// An operation is a kind of rendezvous, plus a combiner and a number type where it combines values.
 #pragma once
 
-enum __mt_meeting : int {
+enum __mt_sync_kind : int {
     __mt_meet_barrier,    // the whole threadgroup; the first word holds the memory flags
     __mt_meet_join,       // this and the rest: the active lanes of a SIMD group. Exchanges nothing
     __mt_meet_shuffle,    // (value, lane) gives that lane's value, or 0 if it is not active

@@ -74,7 +74,7 @@ template <uint Width> struct lanes {
 };
 
 template <int Operation> struct over_quad {
-    static constexpr int meeting = Operation & __mt_meet_mask, combiner = Operation & __mt_combiner_mask;
+    static constexpr int sync_kind = Operation & __mt_meet_mask, combiner = Operation & __mt_combiner_mask;
 
     template <class T> static __MT_FUNC T combine(T a, T b) {
         if constexpr (combiner == __mt_add) return a + b;
@@ -88,7 +88,7 @@ template <int Operation> struct over_quad {
 
     template <class T> __MT_FUNC T operator()(T value) const {
         const uint own = lanes<4>::own(), active = lanes<4>::ballot(true);
-        const uint wanted = active & (meeting == __mt_meet_reduce ? 15 : (1u << (own + (meeting == __mt_meet_inclusive))) - 1);
+        const uint wanted = active & (sync_kind == __mt_meet_reduce ? 15 : (1u << (own + (sync_kind == __mt_meet_inclusive))) - 1);
         T result = T(combiner == __mt_multiply ? 1 : 0);
         _Pragma("unroll") for (uint lane = 0; lane < 4; lane++) {
             const T other = lanes<4>::shuffle(value, (active >> lane & 1) ? lane : own);
@@ -122,8 +122,8 @@ using quad_vote = __mt::vote<ushort, 4>;
 
 #define __MT_LANEWISE(name, ...) template <__mt::in_lanes T> __MT_FUNC __mt::lanes_t<T> name(T value __VA_OPT__(,) __VA_ARGS__)
 
-#define __MT_COMBINING(group, name, meeting, combiner)                                                                \
-    __MT_LANEWISE(group##name) { return __mt::by_component(__mt::over_##group<int(meeting) | combiner>{}, value); }
+#define __MT_COMBINING(group, name, sync_kind, combiner)                                                                \
+    __MT_LANEWISE(group##name) { return __mt::by_component(__mt::over_##group<int(sync_kind) | combiner>{}, value); }
 
 #define __MT_GROUP_FUNCTIONS(group, width)                                                                            \
     __MT_COMBINING(group, _sum, __mt_meet_reduce, __mt_add)                                                           \

@@ -1,4 +1,4 @@
-"""The shape of a function's control flow."""
+"""A function's control-flow graph: its edges, its loops, and which blocks dominate which."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import TypeAlias
 from .module import Function
 
 Edges: TypeAlias = Mapping[str, Sequence[str]]
+
+END = ""  # the label of no real block
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,48 @@ def structure_of(function: Function) -> list[str | Cycle]:
     return nested_order(edges_of(function), function.blocks[0].label)
 
 
+def loops_in(parts: Sequence[str | Cycle]) -> Iterator[Cycle]:
+    """At every depth, each before those inside it."""
+    for part in parts:
+        if isinstance(part, Cycle):
+            yield part
+            yield from loops_in(part.body)
+
+
 def has_loops(function: Function) -> bool:
     return any(isinstance(part, Cycle) for part in structure_of(function))
 
 
-def has_side_entrance(function: Function) -> bool:
+def is_irreducible(function: Function) -> bool:
     """Whether some loop can be entered at a block other than its header."""
-    predecessors, pending = reverse(edges_of(function)), structure_of(function)
-    while pending:
-        if isinstance(loop := pending.pop(), Cycle):
-            inside = set(loop.labels())
-            if any(not inside.issuperset(predecessors[label]) for label in inside - {loop.header}):
-                return True
-            pending += loop.body
+    predecessors = reverse(edges_of(function))
+    for loop in loops_in(structure_of(function)):
+        inside = set(loop.labels())
+        if any(not inside.issuperset(predecessors[label]) for label in inside - {loop.header}):
+            return True
     return False
+
+
+def immediate_dominators(edges: Edges, start: str) -> dict[str, str]:
+    """Of each block that `start` reaches, by Cooper, Harvey and Kennedy's algorithm. `start` is its own."""
+    order, predecessors = postorder(edges, start), reverse(edges)
+    rank, nearest = {label: number for number, label in enumerate(order)}, {start: start}
+    changed = True
+    while changed:
+        changed = False
+        for label in reversed(order[:-1]):
+            common, *others = (each for each in predecessors[label] if each in nearest)
+            for other in others:
+                while other != common:
+                    other, common = (
+                        (nearest[other], common) if rank[other] < rank[common] else (other, nearest[common])
+                    )
+            changed |= nearest.get(label) != common
+            nearest[label] = common
+    return nearest
+
+
+def immediate_post_dominators(edges: Edges) -> dict[str, str]:
+    """`END` follows every return. A block that never leads to one is left out."""
+    ending = {label: successors or [END] for label, successors in edges.items()}
+    return immediate_dominators(reverse({**ending, END: []}), END)

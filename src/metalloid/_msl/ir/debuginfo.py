@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import get_args
+from dataclasses import replace
+from typing import NamedTuple, get_args
 
 from metalloid._msl.types import (
     SCALARS,
@@ -23,7 +23,8 @@ from metalloid._msl.types import (
     Vector,
 )
 
-from .module import Module, split_list, unescape
+from .module import Module
+from .syntax import split_list, unescape
 
 _FIELD = re.compile(r'(\w+): ("[^"]*"|[^,]*?(?=,|\)$))')
 _KIND = re.compile(r"!(DI\w+)\(")
@@ -58,8 +59,9 @@ def _spelled_type(spelling: str) -> Type | None:
     return Atomic(element) if name == "atomic" else None
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
+    """A line of the user's source. The line is 0 where it is not known."""
+
     file: str
     line: int
 

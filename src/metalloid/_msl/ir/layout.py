@@ -1,45 +1,41 @@
-"""Sizes of LLVM types and of the variables that have them. All our targets agree on these."""
+"""Sizes, members and offsets of LLVM types. All our targets agree on these."""
 
 import re
 
-from metalloid._util import align_up
+from metalloid._util import align_up, ceil_div
 
-from .module import NAME, Module, split_list
+from .instruction import Instruction, vector_shape
+from .module import Module
+from .syntax import split_list
 
 _PRIMITIVES = {"half": 2, "bfloat": 2, "float": 4, "double": 8, "ptr": 8}
-_SEQUENCE = re.compile(r"[\[<](\d+) x (.*)[\]>]")
-_SIMPLE_TYPE = re.compile(rf"ptr addrspace\(\d\)|%?{NAME}")
-_STORAGE = re.compile(r" (?:global|constant) ")
-_ALIGNMENT = re.compile(r", align (\d+)")
+_ARRAY = re.compile(r"\[(\d+) x (.*)\]")
 
 
-def leading_type(text: str) -> str:
-    """The type that `text` starts with."""
-    if simple := _SIMPLE_TYPE.match(text):
-        return simple[0]
-    depth = 0
-    for mark in re.finditer(r'"[^"]*"|[][{}<>]', text):
-        depth += (mark[0] in "[{<") - (mark[0] in "]}>")
-        if depth == 0:
-            return text[: mark.end()]
-    raise AssertionError(text)
+def array_shape(type_: str) -> tuple[int, str] | None:
+    """The length and the element type, if it is an array."""
+    found = _ARRAY.fullmatch(type_)
+    return (int(found[1]), found[2]) if found else None
+
+
+def struct_members(module: Module, type_: str) -> list[str] | None:
+    """None if it is no struct."""
+    type_ = module.body_of(type_) if type_.startswith("%") else type_
+    return split_list(type_[type_.index("{") + 1 :]) if type_.startswith(("{", "<{")) else None
+
+
+def integer_bits(type_: str) -> int | None:
+    return int(type_[1:]) if type_[0] == "i" and type_[1:].isdigit() else None
 
 
 def measure(module: Module, type_: str) -> tuple[int, int]:
     """The size and alignment of a type, in bytes."""
-    if type_.startswith("%"):
-        return measure(module, module.body_of(type_))
-    if type_.startswith(("{", "<{")):
-        size, alignment = 0, 1
-        for member in split_list(type_[type_.index("{") + 1 :]):
-            member_size, member_alignment = measure(module, member)
-            member_alignment = 1 if type_.startswith("<") else member_alignment
-            size = align_up(size, member_alignment) + member_size
-            alignment = max(alignment, member_alignment)
-        return align_up(size, alignment), alignment
-    if sequence := _SEQUENCE.fullmatch(type_):
-        size, alignment = measure(module, sequence[2])
-        size *= int(sequence[1])
+    if (members := struct_members(module, type_)) is not None:
+        offsets, alignment = _struct_layout(module, type_, members)
+        return align_up(offsets[-1], alignment), alignment
+    if shape := array_shape(type_) or vector_shape(type_):
+        size, alignment = measure(module, shape[1])
+        size *= shape[0]
         if type_.startswith("<"):
             size = alignment = 1 << (size - 1).bit_length()
         return size, alignment
@@ -47,17 +43,37 @@ def measure(module: Module, type_: str) -> tuple[int, int]:
     return size, size
 
 
-def variable_type(definition: str) -> str:
-    storage = _STORAGE.search(definition)
-    assert storage, definition
-    return leading_type(definition[storage.end() :])
+def _struct_layout(module: Module, type_: str, members: list[str]) -> tuple[list[int], int]:
+    """The offset of each member and then of the end, and the alignment."""
+    is_packed = (module.body_of(type_) if type_.startswith("%") else type_).startswith("<")
+    offsets, end, alignment = [], 0, 1
+    for member in members:
+        size, member_alignment = measure(module, member)
+        member_alignment = 1 if is_packed else member_alignment
+        offsets.append(align_up(end, member_alignment))
+        end, alignment = offsets[-1] + size, max(alignment, member_alignment)
+    return [*offsets, end], alignment
 
 
-def byte_string(data: bytes) -> str:
-    """A typed IR constant."""
-    return f'[{len(data)} x i8] c"' + "".join(f"\\{byte:02X}" for byte in data) + '"'
+def stored_size(module: Module, type_: str) -> int:
+    """The bytes that a load or store of the type touches, which for a vector leaves out its padding."""
+    if shape := vector_shape(type_):
+        return ceil_div(shape[0], 8) if shape[1] == "i1" else shape[0] * stored_size(module, shape[1])
+    bits = integer_bits(type_)
+    return ceil_div(bits, 8) if bits else measure(module, type_)[0]
 
 
-def stated_alignment(line: str) -> int:
-    found = _ALIGNMENT.findall(line)
-    return int(found[-1]) if found else 1
+def member_at(module: Module, type_: str, index: int) -> tuple[str, int]:
+    """The type and the offset of a struct's member, or of an array's or a vector's element."""
+    if (members := struct_members(module, type_)) is not None:
+        return members[index], _struct_layout(module, type_, members)[0][index]
+    shape = array_shape(type_) or vector_shape(type_)
+    assert shape, type_
+    return shape[1], index * measure(module, shape[1])[0]
+
+
+def result_type(module: Module, instruction: Instruction) -> str:
+    type_ = instruction.type
+    for index in instruction.member_path if instruction.opcode == "extractvalue" else ():
+        type_ = member_at(module, type_, index)[0]
+    return type_

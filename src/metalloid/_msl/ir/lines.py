@@ -1,16 +1,13 @@
-"""The least debug info that lets an instruction keep its source line through inlining."""
+"""Source lines in IR: the least debug info that keeps them through inlining, and how to read or drop them."""
 
-import re
-
-from .debuginfo import Position
-from .module import Module
-
-_DEBUG_ATTACHMENT = re.compile(r",? !dbg !\d+")
+from .debuginfo import DebugInfo, Position
+from .module import Function, Module
+from .syntax import attachment, without_attachments
 
 
 class LineTable:
     def __init__(self, module: Module) -> None:
-        self._metadata = module.metadata
+        self._add = module.add_metadata
         self._shared: dict[str, str] = {}
         self._root = self._file("<library>")  # LLVM drops all debug info if a unit has no name
         self._unit = self._add(
@@ -19,11 +16,6 @@ class LineTable:
         )
         version = self._add('!{i32 2, !"Debug Info Version", i32 3}')
         module.add(f"!llvm.dbg.cu = !{{{self._unit}}}\n!llvm.module.flags = !{{{version}}}")
-
-    def _add(self, node: str) -> str:
-        number = str(len(self._metadata))
-        self._metadata[number] = f"!{number} = {node}"
-        return f"!{number}"
 
     def _share(self, node: str) -> str:
         if node not in self._shared:
@@ -50,11 +42,31 @@ class LineTable:
 
     def loop(self, hint: str) -> str:
         property_ = self._share(hint)
-        return self._add(f"distinct !{{!{len(self._metadata)}, {property_}}}")
+        return self._add(f"distinct !{{!self, {property_}}}")
 
 
-def without_lines(ir: str) -> str:
+def source_position(module: Module, instruction: str) -> Position:
+    """Line 0 of no file if it has none. Where merging has left line 0, the call that was inlined stands in."""
+    debug, location = DebugInfo(module), attachment(instruction, "dbg")
+    while location:
+        position = debug.position(location)
+        if position.line and position.file:
+            return position
+        location = debug.node(location).get("inlinedAt")
+    return Position("", 0)
+
+
+def drop_lines(module: Module) -> None:
     """Code generation is quicker without them, and what nothing refers to is dropped when LLVM reads it."""
-    return re.sub(r"\n!llvm\.dbg\.cu = [^\n]*", "", _DEBUG_ATTACHMENT.sub("", ir)).replace(
-        "emissionKind: LineTablesOnly", "emissionKind: NoDebug"
-    )
+    for name, function in module.functions.items():
+        module.functions[name] = Function(without_attachments(str(function), "dbg"))
+    module.metadata.pop("llvm.dbg.cu", None)
+    for name, node in module.metadata.items():
+        if node.startswith(f"!{name} = distinct !DICompileUnit("):
+            module.metadata[name] = node.replace("emissionKind: LineTablesOnly", "emissionKind: NoDebug")
+
+
+def without_lines(module: Module) -> Module:
+    copy = module.copy()
+    drop_lines(copy)
+    return copy

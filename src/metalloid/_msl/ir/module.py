@@ -1,7 +1,7 @@
-"""A light model of LLVM IR text: just enough structure to find and replace things.
+"""Modules, functions and blocks of LLVM IR, as text with just enough structure to edit it.
 
-Instructions stay strings. Function bodies are split only when someone looks inside, so a library with hundreds
-of kernels costs little until one is called.
+llvmlite cannot edit the instructions of a parsed module, so our passes work on this model. A function's body is
+split only when someone looks inside, so a library with hundreds of kernels costs little until one is called.
 """
 
 from __future__ import annotations
@@ -11,95 +11,15 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-NAME = r'(?:"[^"]*"|[-\w$.]+)'
-LOCAL = re.compile(rf"%{NAME}")
-_GLOBAL = re.compile(rf'"[^"]*"|@({NAME})')  # skips strings and quoted types
+from .instruction import Instruction, instructions
+from .syntax import NAME, attachment, mentioned_globals, split_list
+from .variable import Global
+
 _LABEL = re.compile(rf"({NAME}):")
-_TARGET = re.compile(rf"label %({NAME})")
 _NUMBERED = re.compile(r"%(\d+)\b")
-_INSTRUCTION = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w+)")
-_CALLEE = re.compile(rf"@({NAME})\(")
-_ATTACHMENTS = re.compile(r"(?:, ![\w.]+ !\d+)+$")
-_PUNCTUATION = re.compile(r'"[^"]*"|[][(){}<>,]')
-_ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|\\)")
-
-# Cheap, and cannot trap: these may run where they did not, or run again.
-SPECULATABLE = {"add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "icmp", "select"}
-SPECULATABLE |= {"zext", "sext", "trunc", "bitcast", "freeze"}
-
-
-def mentioned_globals(text: str) -> list[str]:
-    return [name for name in _GLOBAL.findall(text) if name]
-
-
-def unescape(text: str) -> str:
-    """The contents of an IR string."""
-    raw = _ESCAPE.sub(lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), text.encode())
-    return raw.decode(errors="replace")
-
-
-def split_list(text: str) -> list[str]:
-    """Splits at top-level commas, and stops at a bracket that closes the list."""
-    items, depth, start, end = [], 0, 0, len(text)
-    for mark in _PUNCTUATION.finditer(text):
-        if mark[0] in "([{<":
-            depth += 1
-        elif mark[0] in ")]}>":
-            depth -= 1
-            if depth < 0:
-                end = mark.start()
-                break
-        elif mark[0] == "," and depth == 0:
-            items.append(text[start : mark.start()].strip())
-            start = mark.end()
-    last = text[start:end].strip()
-    return [*items, last] if last else items
-
-
-class Instruction(str):
-    """One line of a function."""
-
-    __slots__ = ()
-
-    def _head(self) -> re.Match[str]:
-        head = _INSTRUCTION.match(self)
-        assert head, self
-        return head
-
-    @property
-    def result(self) -> str | None:
-        return self._head()[1]
-
-    @property
-    def opcode(self) -> str:
-        return self._head()[2]
-
-    @property
-    def attachments(self) -> str:
-        """The metadata at the end, with its leading comma."""
-        found = _ATTACHMENTS.search(self)
-        return found[0] if found else ""
-
-    @property
-    def body(self) -> str:
-        """What stands between the opcode and the attachments."""
-        return self[self._head().end() : len(self) - len(self.attachments)].strip()
-
-    @property
-    def operands(self) -> list[str]:
-        return split_list(self.body)
-
-    @property
-    def callee(self) -> str | None:
-        found = _CALLEE.search(self) if "call " in self and self.opcode == "call" else None
-        return found[1] if found else None
-
-    @property
-    def arguments(self) -> list[str]:
-        """A call's arguments, each with its type."""
-        found = _CALLEE.search(self)
-        assert found, self
-        return split_list(self[found.end() :])
+_DEFINED = re.compile(rf"@({NAME})\(")
+_NODE = re.compile(r"!(\d+)")
+_PRIVATE = ("define internal ", "define private ")
 
 
 @dataclass
@@ -109,15 +29,11 @@ class Block:
 
     @property
     def successors(self) -> list[str]:
-        return list(dict.fromkeys(_TARGET.findall(self.instructions[-1])))
+        return list(dict.fromkeys(self.instructions[-1].targets))
 
     @property
     def phi_count(self) -> int:
         return next(i for i, instruction in enumerate(self.instructions) if instruction.opcode != "phi")
-
-
-def instructions(*lines: str) -> list[Instruction]:
-    return [Instruction(line) for line in lines]
 
 
 class Function:
@@ -125,7 +41,7 @@ class Function:
 
     def __init__(self, text: str) -> None:
         self._source = text
-        found = _CALLEE.search(text)
+        found = _DEFINED.search(text)
         assert found, text
         self.name = found[1]
 
@@ -143,9 +59,25 @@ class Function:
 
     @property
     def parameters(self) -> list[str]:
-        found = _CALLEE.search(self.header)
+        found = _DEFINED.search(self.header)
         assert found
         return split_list(self.header[found.end() :])
+
+    @property
+    def is_private(self) -> bool:
+        return self.header.startswith(_PRIVATE)
+
+    def export(self) -> None:
+        """Keeps LLVM from deleting it when nothing calls it."""
+        self.header = self.header.replace("define internal ", "define ", 1)
+
+    @property
+    def debug_node(self) -> str | None:
+        return attachment(self.header, "dbg")
+
+    def copy(self, name: str) -> Function:
+        """Its values keep their names, since none of them is a number any more."""
+        return Function(str(self).replace(f"@{self.name}(", f"@{name}(", 1))
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -175,6 +107,16 @@ class Function:
         for block in self.blocks:
             yield from block.instructions
 
+    def __len__(self) -> int:
+        """The number of instructions."""
+        return sum(len(block.instructions) for block in self.blocks)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def definitions(self) -> dict[str, Instruction]:
+        return {name: each for each in self if (name := each.result)}
+
     def rewrite(self, edit: Callable[[Instruction], Iterable[str] | None]) -> None:
         """Replaces each instruction with what `edit` gives; None keeps it."""
         for block in self.blocks:
@@ -197,6 +139,11 @@ class Function:
                     other.instructions[i] = Instruction(phi)
         return tail
 
+    def end_at(self, block: Block, index: int, label: str) -> None:
+        """Returns before the instruction at `index`. It and the rest stay, unreached, in a block named `label`."""
+        self.split(block, index, label)
+        block.instructions[-1] = Instruction("ret void")
+
     def __str__(self) -> str:
         if "blocks" not in self.__dict__ and "header" not in self.__dict__:
             return self._source
@@ -211,7 +158,7 @@ class Module:
     """Each table maps a name, without its sigil, to the whole line that defines it."""
 
     types: dict[str, str] = field(default_factory=dict)
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, Global] = field(default_factory=dict)
     declarations: dict[str, str] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
@@ -222,6 +169,23 @@ class Module:
         module = cls()
         module.add(text)
         return module
+
+    def copy(self) -> Module:
+        return Module.parse(str(self))
+
+    def add_metadata(self, node: str) -> str:
+        """Gives its reference. In `node`, "!self" stands for that."""
+        number = len(self.metadata)
+        while str(number) in self.metadata:
+            number += 1
+        self.metadata[str(number)] = f"!{number} = " + node.replace("{!self", f"{{!{number}", 1)
+        return f"!{number}"
+
+    def loop_hints(self, branch: Instruction) -> list[str]:
+        """The nodes that a loop's last branch lists, such as the request of a `#pragma unroll`."""
+        loop = attachment(branch.attachments, "llvm.loop")
+        listed = _NODE.findall(self.metadata[loop[1:]].partition(" = ")[2]) if loop else []
+        return [self.metadata[number].partition(" = ")[2] for number in listed]
 
     def body_of(self, type_: str) -> str:
         """What a named type, given with its sigil, stands for."""
@@ -237,10 +201,12 @@ class Module:
             self.functions[function.name] = function
             self.declarations.pop(function.name, None)
             loose.append(rest)
-        tables = {"%": self.types, "@": self.variables, "!": self.metadata}
+        tables = {"%": self.types, "!": self.metadata}
         for line in "\n".join(loose).split("\n"):
             if line[:1] in tables:
                 tables[line[0]][line[1 : line.index(" = ")]] = line
+            elif line.startswith("@"):
+                self.variables[line[1 : line.index(" = ")]] = Global(line)
             elif line.startswith("declare "):
                 name = mentioned_globals(line)[0]
                 if name not in self.functions:

@@ -1,45 +1,26 @@
-"""Where a function's pointers come from."""
+"""Where a function's pointers come from, so that a pass can tell which buffer or variable an access is to."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .accesses import value_of
-from .layout import leading_type
-from .module import Function, Instruction, mentioned_globals
-
-_STEP = re.compile(r"(\S+) = getelementptr [\w ]*i8, ptr (\S+), i(?:32|64) (-?\d+)(?:,|$)")
-_INCOMING = re.compile(r"\[ (.+?), %([-\w$.]+|\"[^\"]*\") \](?=, \[|$)")
-
-
-def incoming(phi: Instruction) -> list[tuple[str, str]]:
-    """Each value, with the label of the block that it comes from."""
-    return _INCOMING.findall(phi.body[phi_type_end(phi) :])
-
-
-def phi_type_end(phi: Instruction) -> int:
-    flags = re.match(r"(?:(?:fast|nnan|ninf|nsz|arcp|contract|afn|reassoc) )*", phi.body)
-    assert flags
-    return flags.end() + len(leading_type(phi.body[flags.end() :]))
+from .instruction import Instruction
+from .module import Function
+from .syntax import mentioned_globals
 
 
 def derived_from(instruction: Instruction) -> list[str]:
     """The pointers that this instruction offsets or chooses among. Empty if it makes a new one, or none."""
     opcode = instruction.opcode
     if opcode == "getelementptr":
-        return [value_of(instruction.operands[1])]
-    if opcode == "phi" and instruction.body.startswith("ptr "):
-        return [value for value, _ in incoming(instruction)]
-    if opcode == "select" and instruction.operands[1].startswith("ptr "):
-        return [value_of(operand) for operand in instruction.operands[1:]]
-    if opcode in ("bitcast", "freeze") and instruction.body.startswith("ptr "):
-        return [value_of(instruction.body.removesuffix(" to ptr"))]
+        return [instruction.operands[0].value]
+    if opcode in ("phi", "select", "bitcast", "freeze") and instruction.type == "ptr":
+        return [operand.value for operand in instruction.operands if operand.type == "ptr"]
     return []
 
 
 class Pointers:
     def __init__(self, function: Function) -> None:
-        self.definitions = {name: each for each in function if (name := each.result)}
+        self.definitions = function.definitions()
         self._origins: dict[str, frozenset[str]] = {}
         self._users: dict[str, list[str]] = defaultdict(list)
         for name, instruction in self.definitions.items():
@@ -73,9 +54,16 @@ class Pointers:
     def base_and_offset(self, pointer: str) -> tuple[str, int]:
         """Takes off constant offsets, in the form that LLVM's optimiser gives them."""
         offset = 0
-        while step := _STEP.match(self.definitions.get(pointer, "")):
-            pointer, offset = step[2], offset + int(step[3])
+        while pointer in self.definitions and (gep := self.definitions[pointer].gep):
+            if gep.type != "i8" or (step := gep.indices[0].integer) is None:
+                break
+            pointer, offset = gep.base.value, offset + step
         return pointer, offset
+
+    def argument_offset(self, load: Instruction) -> int | None:
+        """Where in the argument block this loads from, if that is a constant."""
+        base, offset = self.base_and_offset(load.pointer) if load.opcode == "load" else ("", 0)
+        return offset if base == "%arguments" and offset >= 0 else None
 
     def is_local(self, origin: str) -> bool:
         return origin in self.definitions and self.definitions[origin].opcode == "alloca"

@@ -73,7 +73,7 @@ def _copy_descriptor(source: str, name: str) -> list[str]:
     return lines
 
 
-class Spread(NamedTuple):
+class Privatized(NamedTuple):
     """A buffer that the kernel only adds to. Each worker adds to a copy of its own, and these are then combined."""
 
     parameter: int

@@ -1,7 +1,7 @@
 """Cuts one kernel, and all that it uses, out of a library's files as a single module.
 
-The result has no address spaces, annotations or types in its debug info, only lines; all of its symbols are
-private and renamed, so none can bind to one in libc; and its integer operations follow Metal's rules.
+The result has no address spaces, annotations or types in its debug info, only lines. All of its symbols are
+private and renamed, so none can bind to one in libc.
 """
 
 import re
@@ -10,17 +10,23 @@ from dataclasses import dataclass, field
 
 from metalloid._errors import CompileError
 from metalloid._msl.ir.debuginfo import Position
-from metalloid._msl.ir.layout import byte_string, measure, stated_alignment, variable_type
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.layout import measure
 from metalloid._msl.ir.lines import LineTable
-from metalloid._msl.ir.module import NAME, Function, Instruction, Module, mentioned_globals, unescape
-from metalloid._msl.reflect.annotations import Declared, Unit
+from metalloid._msl.ir.module import Function, Module
+from metalloid._msl.ir.syntax import (
+    NAME,
+    attachment,
+    byte_string,
+    mentioned_globals,
+    unescape,
+    without_attachments,
+)
+from metalloid._msl.reflect.annotations import THREADGROUP_SPACE, Declared, Unit
 from metalloid._msl.reflect.overloads import is_misdirected
 
-from .arithmetic import follow_metal_rules
-from .limits import enforce_limits
+from .symbols import INITIALISER, KERNEL
 
-KERNEL = "__mt_kernel"
-INITIALISER = "__mt_initialise"
 SQUARED_STEP = "_ZN5metal23__fragment_squared_stepEfff"  # as in texture/classes.h
 
 _IS_DEFINED = "__mt_is_defined"  # these two as in rewrites.h
@@ -35,8 +41,6 @@ _LINKAGE = re.compile(
     r"^(define|@\S+ =) (?:(?:private|internal|linkonce\w*|weak\w*|available_externally|dso_local|hidden) )*"
 )
 _NOISE = re.compile(r',? comdat(?:\([^)]*\))?|,? section "[^"]*"| #\d+| noundef| externally_initialized')
-_ATTACHMENT = re.compile(r", !(?!dbg )[\w.]+ !\d+")
-_LOCATION = re.compile(r", !dbg (!\d+)")
 _MAKES_POINTERS = re.compile(r" null\b| inttoptr ")
 _FUNCTION_TAIL = re.compile(r"\)[^)]*$")
 
@@ -65,10 +69,7 @@ def extract_kernel(
     units: Sequence[Unit], home: Unit, symbol: str, value_of: Callable[[Declared], bytes | None]
 ) -> Extract:
     """`value_of` gives the bytes of a function constant."""
-    extract = _Extractor(units, home, symbol, value_of).run()
-    shared = {variable.symbol for variable in extract.threadgroup_variables}
-    enforce_limits(extract.module, KERNEL, str(home.describe(symbol)[1]), shared)
-    return extract
+    return _Extractor(units, home, symbol, value_of).run()
 
 
 class _Extractor:
@@ -104,7 +105,7 @@ class _Extractor:
             if symbol.startswith("llvm."):  # LLVM declares these itself
                 return symbol
             if symbol.startswith("__mt_"):  # supplied by the back end
-                declaration = re.sub(r" !dbg !\d+", "", unit.module.declarations[symbol])
+                declaration = without_attachments(unit.module.declarations[symbol])
                 self._result.module.add(_NOISE.sub("", _SPACE.sub("", declaration)) + " convergent nounwind")
                 return symbol
             unit = self._definer(symbol)
@@ -118,11 +119,8 @@ class _Extractor:
 
     def _definer(self, symbol: str) -> Unit:
         for unit in self._units:
-            if _defines(unit, symbol):
-                function = unit.module.functions.get(symbol)
-                line = function.header if function else unit.module.variables[symbol]
-                if not re.match(r"(define|\S+ =) (internal|private) ", line):
-                    return unit
+            if _defines(unit, symbol) and not _is_private(unit.module, symbol):
+                return unit
         if _readable(symbol) in ("metal::discard_fragment", "metal::__fragment_derivative"):
             raise CompileError(
                 f"{self._where}: error: only a fragment function can call discard_fragment, dfdx, dfdy and "
@@ -167,20 +165,20 @@ class _Extractor:
         return self._types[unit, name]
 
     def _copy_variable(self, unit: Unit, symbol: str) -> None:
-        line = re.sub(r", !dbg !\d+", "", unit.module.variables[symbol])
+        line = unit.module.variables[symbol]
         name = self._names[unit, symbol]
-        size, alignment = measure(unit.module, variable_type(line))
-        variable = Variable(name, size, max(alignment, stated_alignment(line)), unit.variable(symbol))
+        size, alignment = measure(unit.module, line.type)
+        variable = Variable(name, size, max(alignment, line.alignment), unit.variable(symbol))
         if declared := unit.function_constants.get(symbol):
             self._define_constant(variable, declared)
             return
-        if re.match(r"\S+ = [\w ]*addrspace\(3\) ", line):
+        if line.address_space == THREADGROUP_SPACE:
             self._result.threadgroup_variables.append(variable)
         elif symbol in unit.attributes:
             self._result.builtin_variables.append(variable)
-        elif re.match(r"\S+ = [\w ()]*global ", line):
+        elif not line.is_constant:
             self._find_initialisers(unit, symbol)
-        self._result.module.add(_LINKAGE.sub(r"\1 internal ", self._neutral(unit, line)))
+        self._result.module.add(_LINKAGE.sub(r"\1 internal ", self._neutral(unit, without_attachments(line))))
 
     def _define_constant(self, variable: Variable, declared: Declared) -> None:
         value = self._value_of(declared)
@@ -214,14 +212,14 @@ class _Extractor:
         def translate(instruction: Instruction) -> list[str]:
             if _is_dropped(instruction):
                 return []
-            annotated = instruction.callee and instruction.callee.startswith("llvm.ptr.annotation")
+            annotated = instruction.calls("llvm.ptr.annotation")
             line = (
                 f"{instruction.result} = bitcast {instruction.arguments[0]} to ptr"
                 if annotated
-                else instruction
+                else instruction.bare
             )
             location = ""
-            for reference in _LOCATION.findall(instruction) if has_lines else ():
+            if has_lines and (reference := attachment(instruction.attachments, "dbg")):
                 self._where = unit.debug.position(reference)
                 location = f", !dbg {self._lines.location(scope, self._where)}"
             if has_lines and not location and instruction.opcode == "call":
@@ -230,7 +228,7 @@ class _Extractor:
                 line = self._is_defined(unit, instruction)
             elif instruction.callee == _REFUSE:
                 message = unit.module.variables[mentioned_globals(instruction.arguments[0])[0]]
-                raise CompileError(unescape(message.split('"')[1]).rstrip("\0"))
+                raise CompileError(unescape(message.text or "").rstrip("\0"))
             elif instruction.callee == SQUARED_STEP and not self._is_defined_somewhere(SQUARED_STEP):
                 line = f"{instruction.result} = fadd float 1.0, 0.0"
             elif is_misdirected(unit, original, instruction):
@@ -240,10 +238,9 @@ class _Extractor:
                     "of the overload that is meant."
                 )
             hints = self._loop_hints(unit, instruction)
-            line = self._neutral(unit, _LOCATION.sub("", _ATTACHMENT.sub("", line)))
-            return [f"{part}{location}" for part in follow_metal_rules(Instruction(line + hints))]
+            return [self._neutral(unit, line) + hints + location]
 
-        has_lines = " !dbg " in function.header
+        has_lines = function.debug_node is not None
         function.rewrite(translate)
         header = _LINKAGE.sub("define internal ", self._neutral(unit, function.header)).replace(
             " noalias", ""
@@ -256,23 +253,28 @@ class _Extractor:
 
     def _loop_hints(self, unit: Unit, instruction: Instruction) -> str:
         """Keeps `#pragma unroll`, without the source range that comes with it."""
-        for loop in re.findall(r"!llvm\.loop !(\d+)", instruction):
-            nodes = [unit.module.metadata[n] for n in re.findall(r"!(\d+)", unit.module.metadata[loop])]
-            for hint in (node.split(" = ", 1)[1] for node in nodes if '"llvm.loop.unroll.' in node):
+        for hint in unit.module.loop_hints(instruction):
+            if hint.startswith('!{!"llvm.loop.unroll.'):
                 return f", !llvm.loop {self._lines.loop(hint)}"
         return ""
 
 
 def _defines(unit: Unit, symbol: str) -> bool:
     variable = unit.module.variables.get(symbol)
-    return symbol in unit.module.functions or bool(variable and " = external " not in variable)
+    return symbol in unit.module.functions or bool(variable and not variable.is_external)
+
+
+def _is_private(module: Module, symbol: str) -> bool:
+    return (module.functions.get(symbol) or module.variables[symbol]).is_private
 
 
 def _is_dropped(instruction: Instruction) -> bool:
-    if "@llvm.var.annotation" in instruction or "@llvm.invariant.start" in instruction:
+    if instruction.calls("llvm.var.annotation", "llvm.invariant.start"):
         return True
     # A guard is never set, so each thread computes a local constant itself and none reads it half made.
-    return "@_ZGV" in instruction and instruction.opcode == "store"
+    return instruction.opcode == "store" and any(
+        name.startswith("_ZGV") for name in mentioned_globals(instruction)
+    )
 
 
 def _fix_overloads(line: str) -> str:

@@ -1,12 +1,12 @@
 """Finds out what code does once its function constants have values, by letting LLVM fold it."""
 
-import re
-
-from metalloid._msl.ir.layout import stated_alignment, variable_type
+from metalloid._msl.ir.instruction import Instruction
 from metalloid._msl.ir.lines import without_lines
-from metalloid._msl.ir.module import Instruction, Module, mentioned_globals
+from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.syntax import mentioned_globals
 
-from .extract import INITIALISER, KERNEL, Extract
+from .extract import Extract
+from .symbols import INITIALISER, KERNEL
 
 _FOLDING = ("sroa", "instruction_combine", "sccp", "simplify_cfg", "new_gvn", "global_opt")
 
@@ -21,21 +21,20 @@ def unset_constants_read(extract: Extract) -> list[str]:
 
 def returned_integer(extract: Extract) -> int | None:
     """What the extracted function returns, if that is a constant."""
-    results = re.findall(r"ret i32 (\S+)", str(_folded(extract, thoroughly=True).functions[KERNEL]))
-    return int(results[0]) if len(results) == 1 and re.fullmatch(r"-?\d+", results[0]) else None
+    results = [each for each in _folded(extract, thoroughly=True).functions[KERNEL] if each.opcode == "ret"]
+    return results[0].operands[0].integer if len(results) == 1 else None
 
 
 def _folded(extract: Extract, *, thoroughly: bool = False) -> Module:
     from metalloid._msl.toolchain import jit, llvm
 
-    module = Module.parse(without_lines(str(extract.module)))
+    module = without_lines(extract.module)
     for symbol in extract.unset_constants:
         line = module.variables[symbol]
-        module.add(f"@{symbol} = external constant {variable_type(line)}, align {stated_alignment(line)}")
+        module.add(f"@{symbol} = external constant {line.type}, align {line.alignment}")
     _compute_where_read(module, extract.initialisers)
     target = jit.this_processor().machine()
-    kernel = module.functions[KERNEL]
-    kernel.header = kernel.header.replace("define internal ", "define ")
+    module.functions[KERNEL].export()
     linked = llvm.link(target, str(module))
     if thoroughly:
         llvm.optimise(linked, target)

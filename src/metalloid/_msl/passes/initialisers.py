@@ -1,36 +1,38 @@
 """Computes the program-scope constants that clang could not, since a GPU runs no constructors."""
 
 import json
-import re
 import sys
 from pathlib import Path
 
 from metalloid._errors import CompileError
-from metalloid._msl.ir.layout import byte_string, measure, stated_alignment, variable_type
+from metalloid._msl.ir.layout import array_shape, measure, struct_members
 from metalloid._msl.ir.lines import without_lines
-from metalloid._msl.ir.module import Module, mentioned_globals
+from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.syntax import byte_string, mentioned_globals
 from metalloid._msl.toolchain import cache, clang
 
-from .extract import INITIALISER
+from .pipeline import Build
+from .symbols import INITIALISER
 
 _SCRIPT = Path(clang.__file__).with_name("run_initialiser.py")
 _LIMITS = clang.Limits(seconds=20)
 
 
-def bake_initialisers(module: Module) -> None:
+def bake_initialisers(build: Build) -> None:
+    module = build.module
     if INITIALISER not in module.functions:
         return
     from metalloid._msl.toolchain import jit
 
     written = {
-        name: variable_type(module.variables[name])
+        name: module.variables[name].type
         for initialiser in mentioned_globals(module.functions[INITIALISER].source)[1:]
         for name in mentioned_globals(str(module.functions[initialiser]))
-        if re.match(r"\S+ = internal (\w+ )*global ", module.variables.get(name, ""))
+        if name in module.variables and not module.variables[name].is_constant
     }
-    runnable = Module.parse(without_lines(str(module)))
+    runnable = without_lines(module)
     for name in written:
-        runnable.variables[name] = runnable.variables[name].replace(" = internal ", " = ", 1)
+        runnable.variables[name] = runnable.variables[name].exported()
     exports = [INITIALISER, *written]
     code = jit.this_processor().object_code(str(runnable), exports=exports)
     request = json.dumps([code.hex(), {name: measure(module, type_)[0] for name, type_ in written.items()}])
@@ -42,7 +44,7 @@ def bake_initialisers(module: Module) -> None:
                 "supported.\nCompute the pointer inside the kernel."
             )
         data = byte_string(bytes.fromhex(values[name]))
-        alignment = max(measure(module, type_)[1], stated_alignment(module.variables[name]))
+        alignment = max(measure(module, type_)[1], module.variables[name].alignment)
         module.add(f"@{name} = internal constant {data}, align {alignment}")
     del module.functions[INITIALISER]
 
@@ -66,5 +68,6 @@ def _run_apart(request: str) -> bytes:
 
 
 def _holds_pointer(module: Module, type_: str) -> bool:
-    members = (module.types[name].partition(" = ")[2] for name in re.findall(r"%([\w.]+)", type_))
-    return "ptr" in type_ or any(_holds_pointer(module, member) for member in members)
+    if shape := array_shape(type_):
+        return _holds_pointer(module, shape[1])
+    return type_ == "ptr" or any(_holds_pointer(module, each) for each in struct_members(module, type_) or ())

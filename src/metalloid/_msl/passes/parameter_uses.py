@@ -1,22 +1,18 @@
 """What a kernel does with its pointer parameters: which it indexes, and which it writes through."""
 
-import re
-
 from metalloid._msl.ir.accesses import accesses
-from metalloid._msl.ir.lines import without_lines
+from metalloid._msl.ir.lines import drop_lines
 from metalloid._msl.ir.module import Function, Module
 from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.toolchain import llvm
 
-from .extract import KERNEL
-
-_BASE = re.compile(r"\S+ = getelementptr .*?, ptr (%[^\s,]+),")
+from .symbols import KERNEL
 
 
 def indexed_positions(ir: str) -> list[int]:
     """Of the kernel's parameters. An index that is the constant 0 does not count."""
     kernel = _inlined(ir).functions[KERNEL]
-    return _positions(kernel, {step[1] for instruction in kernel if (step := _BASE.match(instruction))})
+    return _positions(kernel, {gep.base.value for instruction in kernel if (gep := instruction.gep)})
 
 
 def written_positions(ir: str) -> list[int]:
@@ -29,10 +25,11 @@ def written_positions(ir: str) -> list[int]:
 
 
 def _inlined(ir: str) -> Module:
+    module = Module.parse(ir)
+    drop_lines(module)
+    module.functions[KERNEL].export()
     target = llvm.machine("nvptx64-nvidia-cuda", "sm_90")
-    linked = llvm.link(target, without_lines(ir))
-    linked.get_function(KERNEL).linkage = "external"  # nothing calls it here
-    return Module.parse(str(llvm.run_passes(linked, target, "always_inliner", "sroa", "instruction_combine")))
+    return llvm.transform(module, target, "always_inliner", "sroa", "instruction_combine")
 
 
 def _positions(kernel: Function, names: set[str]) -> list[int]:

@@ -1,29 +1,36 @@
 """In a draw, `uint2(position.xy)` is the thread's own pixel. Told so, LLVM reads texels in rows and gathers none."""
 
-import re
+from metalloid._msl.ir.instruction import Instruction
 
-from metalloid._msl.ir.module import Function, Instruction
+from .symbols import POSITION, THREAD
+from .thread import ThreadBuild
 
-PIXEL_KERNEL = "__mt_draw_pixels"  # as in stages/pixels.metal
-
-_PIXEL = re.compile(r"(\S+) = call i32 @__mt_builtin_thread_position_in_grid\(")
-_AS_FLOAT = re.compile(r"(\S+) = sitofp i32 (\S+) to float")
-_CENTRE = re.compile(r"(\S+) = fadd (?:contract )?float ([^,]+), 5\.000000e-01")
-_TRUNCATED = re.compile(r"(\S+) = call i(16|32) @llvm\.fpto[su]i\.sat\.i\d+\.f32\(float ([^)]+)\)")
+PIXEL_KERNEL = "__mt_draw_pixels"
+_HALF = "5.000000e-01"
 
 
-def fold_centres(thread: Function) -> None:
+def fold_pixel_centres(build: ThreadBuild) -> None:
     """Only for the pixel kernel, whose positions are small enough to be exact as floats and as shorts."""
-    sources = {found[1]: found[1] for each in thread if (found := _PIXEL.match(each))}
-    for step in (_AS_FLOAT, _CENTRE):
-        steps = filter(None, map(step.match, thread))
-        sources = {found[1]: sources[found[2]] for found in steps if found[2] in sources}
+    if build.entry.name != PIXEL_KERNEL:
+        return
+    thread = build.module.functions[THREAD]
+    pixels = {each.result for each in thread if each.callee == POSITION}
+    floats = {
+        each.result: each.operands[0].value
+        for each in thread
+        if each.opcode == "sitofp" and each.type == "float" and each.operands[0].value in pixels
+    }
+    centres = {
+        each.result: floats[each.operands[0].value]
+        for each in thread
+        if each.opcode == "fadd" and each.operands[0].value in floats and each.operands[1].value == _HALF
+    }
 
-    def fold(instruction: Instruction) -> list[str] | None:
-        found = _TRUNCATED.match(instruction)
-        if not found or found[3] not in sources:
+    def fold(call: Instruction) -> list[str] | None:
+        truncates = call.calls("llvm.fptosi.sat.", "llvm.fptoui.sat.") and call.type in ("i16", "i32")
+        if not truncates or call.operands[0].value not in centres:
             return None
-        cast = "bitcast" if found[2] == "32" else "trunc"
-        return [f"{found[1]} = {cast} i32 {sources[found[3]]} to i{found[2]}"]
+        cast = "bitcast" if call.type == "i32" else "trunc"
+        return [f"{call.result} = {cast} i32 {centres[call.operands[0].value]} to {call.type}"]
 
     thread.rewrite(fold)

@@ -1,24 +1,25 @@
-"""Buffers that a kernel only adds to, ignoring the old values. Its adds can go to private copies instead."""
+"""Sends a kernel's atomic adds to private copies of their buffer, so that threads do not contend for it.
+
+That is sound for a buffer that the kernel only adds to, ignoring the old values.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from metalloid._msl.ir.accesses import pointer_of, value_of
-from metalloid._msl.ir.cfg import Cycle, edges_of, has_loops, postorder, reverse, structure_of
-from metalloid._msl.ir.layout import leading_type
-from metalloid._msl.ir.module import LOCAL, Function, Instruction, Module
+from metalloid._msl.ir.cfg import Cycle, edges_of, postorder, reverse, structure_of
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.module import Function, Module
 from metalloid._msl.ir.pointers import Pointers, derived_from
-from metalloid._msl.ir.slots import Slot, Spread
-from metalloid._msl.toolchain.glue import constants
+from metalloid._msl.ir.slots import Slot
 
-from .thread import BUILTIN_PREFIX, THREAD
+from .symbols import BUFFER, THREAD
+from .thread import ThreadBuild
 
-_BATCH, _MOST_QUEUED = 128, 8  # as in queued.cpp
 _KINDS = {("add", "i32"): "integer", ("sub", "i32"): "integer", ("fadd", "float"): "float"}
 
 
 def has_atomic_updates(module: Module) -> bool:
-    return any(" = atomicrmw " in str(function) for function in module.functions.values())
+    return any(each.opcode == "atomicrmw" for function in module.functions.values() for each in function)
 
 
 def summed_parameters(module: Module, slots: Sequence[Slot]) -> dict[int, str]:
@@ -56,105 +57,72 @@ def _tests_only_bounds(branch: Instruction, pointers: Pointers) -> bool:
     pending, seen = [branch], set[str]()
     while pending:
         step = pending.pop()
-        if step.opcode in ("switch", "phi") or step.body.startswith(("eq ", "ne ")):
+        if step.opcode in ("switch", "phi") or step.predicate in ("eq", "ne"):
             return False
-        if step.opcode == "load" and pointers.origins(pointer_of(step)) != {"%arguments"}:
+        if step.opcode == "load" and pointers.origins(step.pointer) != {"%arguments"}:
             return False
-        used = {name for name in LOCAL.findall(step.body) if name in pointers.definitions} - seen
+        used = {name for name in step.uses if name in pointers.definitions} - seen
         seen |= used
         pending += (pointers.definitions[name] for name in used)
     return True
 
 
-def redirect_sums(module: Module, slots: Sequence[Slot], spread: Sequence[Spread]) -> str:
-    """Sends the adds through the glue (spread.h), and gives a module with the table that it needs."""
-    function, calls = module.functions[THREAD], {}
-    for row, add in _spread_adds(function, slots, spread):
-        operation, pointer, amount = _parts(add)
-        name = "subtract" if operation == "sub" else f"add_{_kind(add)}"
-        module.add(f"declare void @__mt_spread_{name}(ptr, ptr, i32, ptr, {leading_type(amount)})")
+def privatize_atomics(build: ThreadBuild) -> None:
+    """Sends the adds through the glue (private_copies.h)."""
+    if not build.privatized:
+        return
+    calls = {}
+    for row, add in privatized_adds(build):
+        pointer, amount = add.operands
+        name = "subtract" if add.predicate == "sub" else f"add_{_kind(add)}"
+        build.module.add(f"declare void @__mt_private_{name}(ptr, ptr, i32, ptr, {amount.type})")
         calls[add] = [
-            f"call void @__mt_spread_{name}(ptr %arguments, ptr %threadgroup, i32 {row}, {pointer}, {amount})"
+            f"call void @__mt_private_{name}(ptr %arguments, ptr %threadgroup, i32 {row}, {pointer}, {amount})"
         ]
-    function.rewrite(calls.get)
-    return _table(slots, spread)
+    build.module.functions[THREAD].rewrite(calls.get)
+    build.tables += table_of(build)
 
 
-def queue_sums(module: Module, slots: Sequence[Slot], spread: Sequence[Spread]) -> str | None:
-    """As `redirect_sums`, but each add only notes its address and amount in `%threadgroup`, for queued.cpp.
-
-    None, with nothing changed, if the thread has a loop or many adds.
-    """
-    function, notes = module.functions[THREAD], {}
-    adds = _spread_adds(function, slots, spread)
-    if not 0 < len(adds) <= _MOST_QUEUED or has_loops(function):
-        return None
-    for number, (_, add) in enumerate(adds):
-        operation, pointer, amount = _parts(add)
-        name = f"%queued.{number}"
-        notes[add] = [
-            f"{name}.place = getelementptr inbounds i8, ptr %threadgroup, i64 {16 * _BATCH * number}",
-            f"{name}.amount = getelementptr inbounds i8, ptr {name}.place, i64 {8 * _BATCH}",
-            f"{name}.bits = "
-            + (f"sub i32 0, {value_of(amount)}" if operation == "sub" else f"bitcast {amount} to i32"),
-            f"{name}.wide = zext i32 {name}.bits to i64",
-            f"store {pointer}, ptr {name}.place",
-            f"store i64 {name}.wide, ptr {name}.amount",
-        ]
-    function.rewrite(notes.get)
-    rows = f"[{len(adds)} x i32] [{', '.join(f'i32 {row}' for row, _ in adds)}]"
-    return f"{_table(slots, spread)}{constants(queued_count=len(adds))}@__mt_queued_rows = constant {rows}\n"
-
-
-def _parts(add: Instruction) -> tuple[str, str, str]:
-    """The operation, and the pointer and the amount with their types."""
-    operation, _, pointer = add.operands[0].partition(" ")
-    return operation, pointer, add.operands[1].rpartition(" ")[0]
-
-
-def _spread_adds(
-    function: Function, slots: Sequence[Slot], spread: Sequence[Spread]
-) -> list[tuple[int, Instruction]]:
+def privatized_adds(build: ThreadBuild) -> list[tuple[int, Instruction]]:
     """Each with its buffer's row in the table."""
-    return [(row, add) for row, each in enumerate(spread) for add in _adds(function, slots[each.parameter])]
+    function = build.module.functions[THREAD]
+    slots = (build.slots[each.parameter] for each in build.privatized)
+    return [(row, add) for row, slot in enumerate(slots) for add in _adds(function, slot)]
 
 
-def _table(slots: Sequence[Slot], spread: Sequence[Spread]) -> str:
+def table_of(build: ThreadBuild) -> str:
     rows, start = [], 0
-    for index, nbytes, is_float in spread:
-        rows.append(f"[4 x i32] [i32 {slots[index].offset}, i32 {start}, i32 {nbytes}, i32 {int(is_float)}]")
+    for index, nbytes, is_float in build.privatized:
+        offset = build.slots[index].offset
+        rows.append(f"[4 x i32] [i32 {offset}, i32 {start}, i32 {nbytes}, i32 {int(is_float)}]")
         start += nbytes
     return (
-        f"@__mt_spread_count = constant i32 {len(rows)}\n"
-        f"@__mt_spread_buffers = constant [{len(rows)} x [4 x i32]] [{', '.join(rows)}]\n"
+        f"@__mt_private_count = constant i32 {len(rows)}\n"
+        f"@__mt_private_buffers = constant [{len(rows)} x [4 x i32]] [{', '.join(rows)}]\n"
     )
 
 
 def _kind(instruction: Instruction) -> str | None:
-    if instruction.opcode != "atomicrmw":
-        return None
-    first, amount = instruction.operands[:2]
-    return _KINDS.get((first.split()[0], leading_type(amount)))
+    is_update = instruction.opcode == "atomicrmw" and "volatile" not in instruction.flags
+    return _KINDS.get((str(instruction.predicate), instruction.type)) if is_update else None
 
 
 def _adds(function: Function, slot: Slot) -> list[Instruction]:
     """Empty if the buffer is used in any other way too."""
     pointers = Pointers(function)
     addresses = {
-        name
-        for name, load in pointers.definitions.items()
-        if load.opcode == "load" and pointers.base_and_offset(pointer_of(load)) == ("%arguments", slot.offset)
+        name for name, load in pointers.definitions.items() if pointers.argument_offset(load) == slot.offset
     }
     roots = {
         name
         for name, call in pointers.definitions.items()
-        if call.callee == f"{BUILTIN_PREFIX}buffer" and value_of(call.arguments[0]) in addresses
+        if call.callee == BUFFER and call.operands[0].value in addresses
     }
     derived = pointers.derived(roots)
-    uses = Counter(name for instruction in function for name in LOCAL.findall(instruction.body))
+    uses = Counter(name for instruction in function for name in instruction.uses)
     adds = []
     for instruction in function:
-        if instruction.result in roots or not (derived | addresses) & set(LOCAL.findall(instruction.body)):
+        if instruction.result in roots or not (derived | addresses) & set(instruction.uses):
             continue
         if _kind(instruction) and not uses[str(instruction.result)]:
             adds.append(instruction)

@@ -3,40 +3,27 @@
     void __mt_thread(const char* arguments, const Thread* thread, char* threadgroup_memory)
 
 `arguments` is a block of bytes whose layout the back end chooses. Built-ins come from calls to
-`__mt_builtin_<attribute>(thread, axis)`, which the glue defines.
+`__mt_builtin_<attribute>(thread, axis)`, which the glue defines. So one function serves every way of launching.
 """
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from metalloid._errors import CompileError
-from metalloid._msl.ir.layout import leading_type, stated_alignment, variable_type
-from metalloid._msl.ir.lines import without_lines
-from metalloid._msl.ir.module import (
-    Function,
-    Instruction,
-    Module,
-    instructions,
-    mentioned_globals,
-    split_list,
-)
-from metalloid._msl.ir.slots import GRID_WORDS, Slot, load_handles
+from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.slots import GRID_WORDS, Privatized, Slot, load_handles
+from metalloid._msl.ir.syntax import leading_type
 from metalloid._msl.toolchain import llvm
 from metalloid._msl.types import Scalar, Type, Vector
 
-from .extract import KERNEL
-from .hoist_shuffles import has_shuffles, hoist_shuffles
-from .pixel_centres import PIXEL_KERNEL, fold_centres
+from .pipeline import Build, Pass
+from .symbols import ASSERT_FAILED, BUFFER, BUILTIN_PREFIX, KERNEL, LANE, READ_GRID, THREAD, UNCHANGING
 
 if TYPE_CHECKING:
     from metalloid._msl.compiler import Entry
 
-THREAD = "__mt_thread"
-BUILTIN_PREFIX = "__mt_builtin_"
 # What a kernel may ask of the glue and still know nothing of groups. The first two only pass an address on.
 GRID_BUILTINS = {
     "buffer",
@@ -46,90 +33,77 @@ GRID_BUILTINS = {
     "grid_origin",
     "grid_size",
 }
-ASSERT_FAILED = "__mt_assert_failed"
 _PURE = "nounwind willreturn nosync speculatable memory"
-_READ_GRID = "__mt_read_grid"
-
-_OFFSET = re.compile(r"(\S+) = getelementptr [\w ]*i8, ptr (\S+), i64 (\d+)")
-_INTEGER_LOAD = re.compile(r"(\S+) = load i(8|16|32|64), ptr ([^,\s]+)")
-_EXPRESSION = re.compile(
-    r"\b(getelementptr|ptrtoint|inttoptr|bitcast|trunc|add|sub|xor)((?: \w+)*) \(([^()]*%own\.[^()]*)\)"
-)
 
 
-def thread_module(
-    entry: Entry, target: llvm.Machine, slots: Sequence[Slot], known: Mapping[int, int]
-) -> Module:
-    """`known` maps offsets in the block to bytes that are the same in every launch."""
-    module = inlined_module(entry, target, slots, entry.ir(), "instruction_combine", keep_lines=False)
-    return simplified_module(module, target, known, keep_lines=False)
+@dataclass(kw_only=True)
+class ThreadBuild(Build):
+    """What the passes that all targets share need to know, and what they find."""
+
+    entry: Entry
+    target: llvm.Machine
+    slots: Sequence[Slot]
+    known: dict[int, int] = field(default_factory=dict)  # bytes of the block that every launch shares
+    privatized: Sequence[Privatized] = ()  # the buffers whose atomic adds go to private copies
+    is_checked: bool = False
+    operations: list[int] = field(default_factory=list)  # of each rendezvous, from number 1 on
+    frame_bytes: int = 0  # for a group's values that live across them
+    tables: str = ""  # IR that defines constants for the glue
 
 
-def inlined_module(
-    entry: Entry, target: llvm.Machine, slots: Sequence[Slot], ir: str, tidy: str, *, keep_lines: bool = True
-) -> Module:
-    """The first stage of `thread_module`, from the entry's `ir`. `tidy` names the pass that ends it."""
-    wrapped = ir + _wrapper(entry, slots) + _grid_reader()
-    if f"{BUILTIN_PREFIX}buffer" not in entry.extract.module.declarations:
-        wrapped += f"declare ptr @{BUILTIN_PREFIX}buffer(ptr) {_PURE}(none)\n"
-    linked = llvm.link(target, wrapped if keep_lines else without_lines(wrapped))
-    passes = ("always_inliner", "global_dead_code_eliminate", "sroa", tidy)
-    module = Module.parse(str(llvm.run_passes(linked, target, *passes)))
-    _give_own_variables(entry, module)
-    _answer_library_calls(module)
-    if entry.name == PIXEL_KERNEL:
-        fold_centres(module.functions[THREAD])
-    return module
+def llvm_passes(*names: str) -> Pass[ThreadBuild]:
+    """Some of LLVM's own passes, as one of ours."""
+
+    def run(build: ThreadBuild) -> None:
+        build.module = llvm.transform(build.module, build.target, *names)
+
+    run.__name__ = f"llvm_{names[0]}"
+    return run
 
 
-def simplified_module(
-    module: Module, target: llvm.Machine, known: Mapping[int, int], *, keep_lines: bool
-) -> Module:
-    """The second stage of `thread_module`."""
-    for name in (THREAD, _READ_GRID):
-        _pin(module.functions[name], known)
-    if has_shuffles(module.functions[THREAD]):
-        # Now, since the optimiser nests `if (lane >= 2)` inside an earlier `if (lane >= 1)`.
-        module = Module.parse(str(llvm.run_passes(llvm.link(target, str(module)), target, "simplify_cfg")))
-        hoist_shuffles(module.functions[THREAD], leave_copy=keep_lines)
-    simplified = str(llvm.simplify(llvm.link(target, str(module)), target))
-    # What could be unrolled has been. LLVM would print a warning for each request that is left.
-    return Module.parse(re.sub(r'!"llvm\.loop\.unroll\.(enable|full|count)"', r'!"declined.\1"', simplified))
+def simplify(build: ThreadBuild) -> None:
+    build.module = llvm.simplified(build.module, build.target)
 
 
-def with_interior_thread(module: Module, target: llvm.Machine, columns: range) -> Module:
-    """Adds `__mt_interior_thread`, for positions whose x is in the range. A stencil's guards and clamps fold in it."""
-    position = f"i32 @{BUILTIN_PREFIX}thread_position_in_grid(ptr %thread, i32 0)"
-    text = str(module.functions[THREAD]).replace(f"@{THREAD}(", "@__mt_interior_thread(", 1)
-    module.add(text.replace(position, f"range(i32 {columns.start}, {columns.stop}) {position}"))
-    return simplified_module(module, target, {}, keep_lines=False)
+def wrap_as_thread(build: ThreadBuild) -> None:
+    build.module.add(_wrapper(build.entry, build.slots) + _grid_reader())
+    build.module.declarations.setdefault(BUFFER, f"declare ptr @{BUFFER}(ptr) {_PURE}(none)")
+
+
+def answer_library_calls(build: ThreadBuild) -> None:
+    """The library asks for the lane without knowing the thread, and a thread must end at a failed assert."""
+    module, thread = build.module, build.module.functions[THREAD]
+    if LANE in module.declarations:
+        builtin = f"@{BUILTIN_PREFIX}thread_index_in_simdgroup"
+        module.add(f"declare i32 {builtin}(ptr, i32) {_PURE}(argmem: read)")
+        asked = f"call i32 {builtin}(ptr %thread, i32 0)"
+        thread.rewrite(
+            lambda call: [f"{call.result} = {asked}{call.attachments}"] if call.callee == LANE else None
+        )
+    for name in module.declarations.keys() & {BUFFER, UNCHANGING}:
+        module.add(f"declare ptr @{name}(ptr) {_PURE}(none)")
+    for number, block in enumerate(thread.blocks if ASSERT_FAILED in module.declarations else ()):
+        for index, instruction in enumerate(block.instructions):
+            if instruction.callee == ASSERT_FAILED:
+                thread.end_at(block, index + 1, f"unreached.{number}")
+                break
 
 
 def used_builtins(module: Module) -> set[str]:
-    names = mentioned_globals(str(module.functions[THREAD]))
-    return {name.removeprefix(BUILTIN_PREFIX) for name in names if name.startswith(BUILTIN_PREFIX)}
+    calls = (call for call in module.functions[THREAD] if call.calls(BUILTIN_PREFIX))
+    return {str(call.callee).removeprefix(BUILTIN_PREFIX) for call in calls}
 
 
 def uses_threadgroup_memory(module: Module) -> bool:
-    return any("%threadgroup" in instruction for instruction in module.functions[THREAD])
+    return any("%threadgroup" in instruction.uses for instruction in module.functions[THREAD])
 
 
-def knows_of_groups(module: Module) -> bool:
+def uses_groups(module: Module) -> bool:
     return uses_threadgroup_memory(module) or not used_builtins(module) <= GRID_BUILTINS
 
 
 def has_local_memory(module: Module) -> bool:
     return any(instruction.opcode == "alloca" for instruction in module.functions[THREAD])
-
-
-def instruction_count(module: Module) -> int:
-    return sum(len(block.instructions) for block in module.functions[THREAD].blocks)
-
-
-def has_choices(module: Module) -> bool:
-    """Whether the thread compares, clamps or wraps integers, as code that minds a grid's edges does."""
-    text = str(module.functions[THREAD])
-    return bool(re.search(r"= (icmp|[su]rem|and) |@llvm\.([su](min|max)|usub\.sat)", text))
 
 
 def _wrapper(entry: Entry, slots: Sequence[Slot]) -> str:
@@ -145,7 +119,7 @@ def _wrapper(entry: Entry, slots: Sequence[Slot]) -> str:
             lines += [
                 f"{name}.slot = {place}",
                 f"{name}.address = load ptr, ptr {name}.slot, align 8",
-                f"{name} = call ptr @{BUILTIN_PREFIX}buffer(ptr {name}.address)",
+                f"{name} = call ptr @{BUFFER}(ptr {name}.address)",
             ]
         else:
             lines += [
@@ -212,111 +186,4 @@ def _grid_reader() -> str:
         f"  store i32 %word{i}, ptr %to{i}, align 4\n"
         for i in range(GRID_WORDS)
     )
-    return f"define void @{_READ_GRID}(ptr %arguments, ptr %grid) alwaysinline {{\n{words}  ret void\n}}\n"
-
-
-def constant_offsets(function: Function, base: str) -> dict[str, int]:
-    """The pointers that lie a constant number of bytes past `base`."""
-    offsets = {base: 0}
-    for instruction in function:
-        step = _OFFSET.match(instruction)
-        if step and step[2] in offsets:
-            offsets[step[1]] = offsets[step[2]] + int(step[3])
-    return offsets
-
-
-def _pin(function: Function, known: Mapping[int, int]) -> None:
-    offsets = constant_offsets(function, "%arguments")
-
-    def replace(instruction: Instruction) -> list[str] | None:
-        load = _INTEGER_LOAD.match(instruction)
-        if not load or load[3] not in offsets:
-            return None
-        span = range(offsets[load[3]], offsets[load[3]] + int(load[2]) // 8)
-        if not all(offset in known for offset in span):
-            return None
-        value = int.from_bytes(bytes(known[offset] for offset in span), "little", signed=True)
-        return [f"{load[1]} = add i{load[2]} {value}, 0"]
-
-    if known:
-        function.rewrite(replace)
-
-
-def _answer_library_calls(module: Module) -> None:
-    """The library asks for the lane without knowing the thread, and a thread must end at a failed assert."""
-    thread = module.functions[THREAD]
-    if "__mt_lane" in module.declarations:
-        builtin = f"@{BUILTIN_PREFIX}thread_index_in_simdgroup"
-        module.add(f"declare i32 {builtin}(ptr, i32) {_PURE}(argmem: read)")
-        thread.rewrite(lambda call: [call.replace("@__mt_lane()", f"{builtin}(ptr %thread, i32 0)")])
-    for name in module.declarations.keys() & {f"{BUILTIN_PREFIX}buffer", f"{BUILTIN_PREFIX}unchanging"}:
-        module.add(f"declare ptr @{name}(ptr) {_PURE}(none)")
-    for number, block in enumerate(thread.blocks if ASSERT_FAILED in module.declarations else ()):
-        for index, instruction in enumerate(block.instructions):
-            if instruction.callee == ASSERT_FAILED:
-                thread.split(block, index + 1, f"unreached.{number}")
-                block.instructions[-1] = Instruction("ret void")
-                break
-
-
-def _give_own_variables(entry: Entry, module: Module) -> None:
-    """Moves threadgroup variables into the group's memory, and program-scope built-ins onto the stack."""
-    places = {
-        variable.symbol: f"getelementptr inbounds i8, ptr %threadgroup, i64 {offset}"
-        for variable, offset in entry.threadgroup_variables
-    }
-    for variable, _, _ in entry.builtin_variables:
-        places[variable.symbol] = f"alloca [{variable.size} x i8], align {variable.alignment}"
-    if not places:
-        return
-    filling: list[str] = []
-    for name, line in module.variables.items():  # such as `threadgroup float* halves[] = {a, b}`
-        if name not in places and places.keys() & mentioned_globals(line):
-            type_ = variable_type(line)
-            places[name] = f"alloca {type_}, align {stated_alignment(line)}"
-            filling += _store_constant(split_list(line[line.index(type_) :])[0], f"@{name}", f"%fill.{name}")
-    for name in places:
-        module.variables.pop(name, None)
-    thread = module.functions[THREAD]
-    for function in module.functions.values():
-        if function is not thread and places.keys() & mentioned_globals(function.source):
-            raise CompileError(
-                f"{entry.signature.file}:{entry.signature.line}: error: '{entry.signature.name}' uses a "
-                "threadgroup variable or a program-scope built-in in a recursive function, which is not "
-                "supported.\nPass it to that function as an argument."
-            )
-
-    prologue = [f"%own.{name} = {place}" for name, place in places.items()]
-    numbers = itertools.count()
-    mention = re.compile("@(" + "|".join(map(re.escape, places)) + r")(?![\w.])")
-
-    def hoist(expression: re.Match[str]) -> str:
-        opcode, flags, operands = expression.groups()
-        if opcode in ("add", "sub", "xor"):
-            operands = re.sub(r", i\d+ ", ", ", operands)
-        name = f"%own.{next(numbers)}"
-        prologue.append(f"{name} = {opcode}{flags} {operands}")
-        return name
-
-    def localise(instruction: str) -> list[str]:
-        line, changes = mention.subn(r"%own.\1", instruction)
-        while changes:  # a constant expression cannot hold what is no longer a constant
-            line, changes = _EXPRESSION.subn(hoist, line)
-        return [line]
-
-    thread.blocks[0].instructions[:0] = instructions(*filling)
-    thread.rewrite(localise)
-    thread.blocks[0].instructions[:0] = instructions(*prologue)
-
-
-def _store_constant(constant: str, destination: str, name: str) -> list[str]:
-    """Stores a typed constant member by member."""
-    type_ = leading_type(constant)
-    value = constant[len(type_) :].strip().removeprefix("<")
-    if not value.startswith(("[", "{")):
-        return [f"store {constant}, ptr {destination}"]
-    lines = []
-    for i, member in enumerate(split_list(value[1:])):
-        lines.append(f"{name}.{i} = getelementptr {type_}, ptr {destination}, i32 0, i32 {i}")
-        lines += _store_constant(member, f"{name}.{i}", f"{name}.{i}")
-    return lines
+    return f"define void @{READ_GRID}(ptr %arguments, ptr %grid) alwaysinline {{\n{words}  ret void\n}}\n"

@@ -7,12 +7,14 @@ from functools import cached_property
 from typing import TypeAlias
 
 from metalloid._msl.ir.debuginfo import DebugInfo, Position
-from metalloid._msl.ir.module import NAME, Function, Module, mentioned_globals, split_list, unescape
+from metalloid._msl.ir.module import Function, Module
+from metalloid._msl.ir.syntax import NAME, mentioned_globals, split_list, unescape
 from metalloid._msl.types import Type
 
 Attributes: TypeAlias = dict[str, list[int | str]]
 
-_STRING = re.compile(r'c"([^"]*)"')
+THREADGROUP_SPACE = 3
+
 _DECLARE = re.compile(rf"#dbg_declare\(ptr (%{NAME}), (!\d+),")
 _ANNOTATE = re.compile(rf"@llvm\.var\.annotation[\w.]*\(ptr (%{NAME}), ([^\n]*)")
 
@@ -49,7 +51,7 @@ class Unit:
 
     @cached_property
     def has_threadgroup_variables(self) -> bool:
-        return any("addrspace(3) " in line for line in self.module.variables.values())
+        return any(line.address_space == THREADGROUP_SPACE for line in self.module.variables.values())
 
     @cached_property
     def attributes(self) -> dict[str, Attributes]:
@@ -77,13 +79,13 @@ class Unit:
 
     def _constant(self, operand: str) -> int | str:
         for symbol in mentioned_globals(operand):
-            text = _STRING.search(self.module.variables.get(symbol, ""))
-            return unescape(text[1]).rstrip("\0") if text else symbol
+            text = self.module.variables[symbol].text if symbol in self.module.variables else None
+            return symbol if text is None else unescape(text).rstrip("\0")
         value = operand.split()[-1]
         return int(value) if re.fullmatch(r"-?\d+", value) else int(value == "true")
 
     def _subprogram(self, function: Function) -> dict[str, str]:
-        return self.debug.node(re.findall(r"!dbg (!\d+)", function.header)[0])
+        return self.debug.node(str(function.debug_node))
 
     def describe(self, symbol: str) -> tuple[str, Position]:
         """A function's name in the source, with its namespaces, and where it stands."""
@@ -150,15 +152,18 @@ class Unit:
         declared = _DECLARE.findall(self.module.functions[symbol].source)
         return {slot: unescape(self.debug.node(node).get("name", "")) for slot, node in declared}
 
+    def _variable_node(self, symbol: str) -> dict[str, str]:
+        """Empty if it has no debug info."""
+        reference = self.module.variables[symbol].debug_node if symbol in self.module.variables else None
+        return self.debug.node(self.debug.node(reference)["var"]) if reference else {}
+
     def variable_name(self, symbol: str) -> str:
-        references = re.findall(r", !dbg (!\d+)", self.module.variables.get(symbol, ""))
-        nodes = [self.debug.node(self.debug.node(reference)["var"]) for reference in references]
-        return unescape(nodes[0].get("name", "")) if nodes else ""
+        return unescape(self._variable_node(symbol).get("name", ""))
 
     def variable(self, symbol: str) -> Declared | None:
-        for reference in re.findall(r", !dbg (!\d+)", self.module.variables[symbol]):
-            node = self.debug.node(self.debug.node(reference)["var"])
-            position = Position(self.debug.file_of(node), int(node.get("line", 0)))
-            attributes = self.attributes.get(symbol, {})
-            return Declared(node.get("name"), self.debug.type(node["type"]), attributes, position)
-        return None
+        if not (node := self._variable_node(symbol)):
+            return None
+        position = Position(self.debug.file_of(node), int(node.get("line", 0)))
+        return Declared(
+            node.get("name"), self.debug.type(node["type"]), self.attributes.get(symbol, {}), position
+        )

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from metalloid._msl.ir.module import mentioned_globals
+from metalloid._msl.ir.syntax import mentioned_globals
 from metalloid._msl.types import Type
 
 from .annotations import Unit
 
 
 def return_type(unit: Unit, symbol: str) -> Type:
-    subprogram = unit.debug.node(re.findall(r"!dbg (!\d+)", unit.module.functions[symbol].header)[0])
+    subprogram = unit.debug.node(str(unit.module.functions[symbol].debug_node))
     types = unit.module.metadata[unit.debug.node(subprogram["type"])["types"][1:]]
     return unit.debug.type(re.findall(r"!\{(null|!\d+)", types)[0])
 
@@ -18,9 +18,9 @@ def return_type(unit: Unit, symbol: str) -> Type:
 def takes_from(unit: Unit, other: Unit) -> bool:
     """Whether the file uses a function or a variable that the other defines."""
     functions, variables = other.module.functions, other.module.variables
-    external = (name for name, line in unit.module.variables.items() if " = external " in line)
+    external = (name for name, line in unit.module.variables.items() if line.is_external)
     return not functions.keys().isdisjoint(unit.module.declarations) or any(
-        name in variables and " = external " not in variables[name] and name not in other.function_constants
+        name in variables and not variables[name].is_external and name not in other.function_constants
         for name in external
     )
 

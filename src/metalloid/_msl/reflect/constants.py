@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .annotations import Declared
 
-_MOST_INDICES = 65536
+_MAX_INDICES = 65536
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ def declared_constant(declared: Declared) -> Constant:
             f"{declared.position}: error: function constant '{name}' is a '{declared.type}'.\n"
             "Declare it as a scalar or a vector."
         )
-    if not 0 <= index < _MOST_INDICES:
+    if not 0 <= index < _MAX_INDICES:
         raise CompileError(
             f"{declared.position}: error: function constant '{name}' has index {index}.\n"
-            f"Metal allows 0 to {_MOST_INDICES - 1}."
+            f"Metal allows 0 to {_MAX_INDICES - 1}."
         )
     return Constant(name, index, declared.type, declared.position)
 

@@ -1,15 +1,15 @@
-"""Finds calls in which clang chose an overload by address space that Metal would not. See rewrite_overloads.py."""
+"""Finds calls in which clang chose an overload by address space that Metal would not. See rewrites/overloads.py."""
 
 import re
 
-from metalloid._msl.ir.accesses import value_of
-from metalloid._msl.ir.module import Function, Instruction
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.module import Function
+from metalloid._msl.ir.syntax import read_operand
 
 from .annotations import Unit
 
 FOR_THREAD = "thread_overload"
 
-_TO_GENERIC = re.compile(r"(\S+) = addrspacecast ptr addrspace\(\d\) \S+ to ptr(?:,|$)")
 # Not from space 1, where clang also keeps literals and variables that have no address space.
 _VARIABLE_TO_GENERIC = re.compile(r"addrspacecast \(ptr addrspace\([34]\)")
 
@@ -18,6 +18,8 @@ def is_misdirected(unit: Unit, caller: Function, call: Instruction) -> bool:
     """Whether this passes memory of another space to a `thread` overload."""
     if FOR_THREAD not in unit.attributes.get(call.callee or "", ()):
         return False
-    converted = {cast[1] for instruction in caller if (cast := _TO_GENERIC.match(instruction))}
+    converted = {each.result for each in caller if each.opcode == "addrspacecast" and each.type == "ptr"}
     pointers = (each for each in call.arguments if each.startswith("ptr ") and "byval" not in each)
-    return any(value_of(each) in converted or _VARIABLE_TO_GENERIC.search(each) for each in pointers)
+    return any(
+        read_operand(each).value in converted or _VARIABLE_TO_GENERIC.search(each) for each in pointers
+    )

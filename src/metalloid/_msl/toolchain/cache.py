@@ -20,6 +20,7 @@ from metalloid._observers import compiling
 from . import locate
 
 SIZE_LIMIT = 512 << 20
+DUMP_VARIABLE = "METALLOID_DUMP_IR"  # while it is set nothing is found here, so that every pass runs
 
 # Entries are spread over folders by the first digit of their key, so that a write need only weigh one folder.
 _SHARDS = 16
@@ -39,7 +40,7 @@ def cached(kind: str, parts: Sequence[str | bytes], make: Callable[[], bytes]) -
         return make()
     label = re.sub(r"[^\w.-]", "-", kind)
     path = root / key[0] / f"{key}.{label}"
-    data = _read(path)
+    data = None if os.environ.get(DUMP_VARIABLE) else _read(path)
     if data is None:
         data = make()
         with contextlib.suppress(OSError):

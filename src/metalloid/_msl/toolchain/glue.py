@@ -4,6 +4,8 @@ import re
 from functools import cache
 from pathlib import Path
 
+from metalloid._msl.ir.module import Module
+
 from .clang import compile_glue
 
 _TARGET_SPECIFIC = re.compile(
@@ -18,11 +20,18 @@ def load_glue(path: Path, *, for_gpu: bool = False) -> str:
     ir = _TARGET_SPECIFIC.sub("", compile_glue(path))
     # `assume_safety` is meant as a permission. As an order it overrides the cost model, and warns when it fails.
     ir = ir.replace('"llvm.loop.vectorize.enable", i1 true', '"llvm.loop.mustprogress"')
-    return ir if for_gpu else without_convergence(ir)
+    return ir if for_gpu else _without_convergence(ir)
 
 
-def without_convergence(ir: str) -> str:
+def drop_convergence(module: Module) -> None:
     """clang marks every function for NVPTX as convergent, which on a CPU only keeps loops from being transformed."""
+    for table in (module.declarations, module.attributes):
+        table.update({name: _without_convergence(line) for name, line in table.items()})
+    for function in module.functions.values():
+        function.header = _without_convergence(function.header)
+
+
+def _without_convergence(ir: str) -> str:
     ir = re.sub(r" convergent\b", "", ir)
     return re.sub(r"^(attributes #\d+ = \{) \}", r"\1 nounwind }", ir, flags=re.MULTILINE)
 
@@ -43,15 +52,3 @@ def pause(*, is_x86: bool) -> str:
     """A module that defines `__mt_pause`, the processor's hint for a loop that spins."""
     hint = "call void @llvm.x86.sse2.pause()" if is_x86 else "call void @llvm.aarch64.hint(i32 1)"
     return f"define void @__mt_pause() alwaysinline {{\n  {hint}\n  ret void\n}}\n"
-
-
-def ptx_entry(symbol: str, block_bytes: int, alignment: int, max_threads: int | None) -> str:
-    """A CUDA kernel that takes the argument block by value and gives its address to `__mt_main`."""
-    bound = f' "nvvm.maxntid"="{max_threads}"' if max_threads else ""
-    block = f'ptr byval([{block_bytes} x i8]) align {alignment} "nvvm.grid_constant" %arguments'
-    return (
-        "declare void @__mt_main(ptr) convergent\n"
-        f"define ptx_kernel void @{symbol}({block}) convergent nounwind{bound} {{\n"
-        "  call void @__mt_main(ptr %arguments)\n"
-        "  ret void\n}\n"
-    )

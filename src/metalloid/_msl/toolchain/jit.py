@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -10,9 +10,7 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from metalloid._backends.cpu.passes.gathers import try_nearby
 from metalloid._errors import CompileError
-from metalloid._msl.ir.module import Module
 
 from . import cache as disk
 from . import clang, llvm
@@ -45,23 +43,23 @@ class Processor:
             exports = (*exports, *_HALF_SYMBOLS)
         return llvm.link(self.machine(), *modules, exports=exports)
 
-    def assembly(self, *modules: str, exports: Collection[str], may_gather: bool = False) -> str:
-        return self._compiled("-S", modules, exports, may_gather).decode()
-
-    def object_code(self, *modules: str, exports: Collection[str], may_gather: bool = False) -> bytes:
-        """`may_gather` takes a second run of clang, so that the vectorised code can be edited between the two."""
-        return self._compiled("-emit-obj", modules, exports, may_gather)
-
-    def _compiled(
-        self, action: str, modules: tuple[str, ...], exports: Collection[str], may_gather: bool
+    def object_code(
+        self,
+        *modules: str,
+        exports: Collection[str],
+        after_vectorising: Callable[[str], str] | None = None,
+        as_text: bool = False,
     ) -> bytes:
-        """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code."""
+        """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code.
+
+        `after_vectorising` edits the optimised IR, which takes a second run of clang.
+        """
         target, options = (self.triple, self.cpu, self.features), ["-vectorize-loops", "-vectorize-slp"]
         ir = with_stack_probes(str(self.linked(*modules, exports=exports)))
-        if may_gather and self.is_x86:
-            module = Module.parse(clang.compile_ir(ir, *target, ["-emit-llvm", *options]).decode())
-            try_nearby(module, has_avx512="+avx512f" in self.features.split(","))
-            ir, options = str(module), ["-disable-llvm-passes", "-Wno-override-module"]
+        if after_vectorising:
+            ir = after_vectorising(clang.compile_ir(ir, *target, ["-emit-llvm", *options]).decode())
+            options = ["-disable-llvm-passes", "-Wno-override-module"]
+        action = "-S" if as_text else "-emit-obj"
         return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"])
 
 

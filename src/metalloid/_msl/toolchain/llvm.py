@@ -1,11 +1,14 @@
-"""Runs LLVM's linker and optimiser. Importing this module is slow, so a cache hit never does."""
+"""Links and optimises IR in this process, through llvmlite. Importing that is slow, so a cache hit never does."""
 
 import os
+import re
 from collections.abc import Collection
 from functools import cache
 from typing import Any, TypeAlias
 
 import llvmlite.binding as binding
+
+from metalloid._msl.ir.module import Module
 
 Machine: TypeAlias = Any  # llvmlite has no annotations
 Parsed: TypeAlias = Any
@@ -49,7 +52,7 @@ def link(target: Machine, *modules: str, exports: Collection[str] | None = None)
 
 
 def _builder(target: Machine) -> Any:
-    """Vectorising is left to clang: see host.py."""
+    """Vectorising is left to clang: see jit.py."""
     tuning = binding.create_pipeline_tuning_options(speed_level=3)
     tuning.loop_vectorization = tuning.loop_interleaving = tuning.slp_vectorization = False
     return binding.create_pass_builder(target, tuning)
@@ -72,13 +75,28 @@ def run_passes(module: Parsed, target: Machine, *names: str) -> Parsed:
     return module
 
 
-def simplify(module: Parsed, target: Machine) -> Parsed:
-    """The first half of optimisation, which leaves loops in a shape that the second can still vectorise."""
-    for function in module.functions:
+def transform(module: Module, target: Machine, *names: str) -> Module:
+    """After the LLVM passes of these names."""
+    return Module.parse(str(run_passes(link(target, str(module)), target, *names)))
+
+
+def simplified(module: Module, target: Machine) -> Module:
+    """After the first half of optimisation, which leaves loops in a shape that the second can still vectorise."""
+    linked = link(target, str(module))
+    for function in linked.functions:
         if not function.is_declaration:
             builder = _builder(target)
             _run_once(builder.getFunctionPassManager(), function, builder)
-    return run_passes(module, target, "global_dead_code_eliminate")
+    text = str(run_passes(linked, target, "global_dead_code_eliminate"))
+    # What could be unrolled has been. LLVM would print a warning for each request that is left.
+    return Module.parse(re.sub(r'\{!"llvm\.loop\.unroll\.(enable|full|count)"', r'{!"declined.\1"', text))
+
+
+def verify(ir: str) -> None:
+    """Raises RuntimeError if it is not valid."""
+    module = binding.parse_assembly(ir, binding.create_context())
+    module._owned = True  # as in `link`
+    module.verify()
 
 
 def optimise(module: Parsed, target: Machine) -> Parsed:

@@ -1,33 +1,32 @@
-"""Turns a footprint into a function that tells of every access that a thread may make, and makes none:
+"""Slices a footprint down to its trace: a function that tells of every access that a thread may make, and makes none.
 
     void __mt_trace(const char* arguments, const Thread* thread, Walk* walk)
 
-Each integer and pointer is computed together with its *doubt*: 0 if the value is certain, else why it is not.
-A branch in doubt is taken both ways. So blocks run in one fixed order, each if a branch has asked for it, and
-where two ways bring different values to one phi, that is in doubt too.
+Each integer and pointer is computed together with its *taint*: 0 if the value is certain, else why it is not.
+A tainted branch is taken both ways. So blocks run in one fixed order, each if a branch has asked for it, and
+where two ways bring different values to one phi, that is tainted too.
 
-The argument block is followed by a block of the same size that holds the doubt of each of its bytes.
+The argument block is followed by a block of the same size that holds the taint of each of its bytes.
 """
 
 import re
 from collections.abc import Sequence
 
-from metalloid._msl.ir.accesses import source_position, stored_size, value_of
 from metalloid._msl.ir.cfg import Cycle, edges_of, nested_order
-from metalloid._msl.ir.layout import leading_type, measure, variable_type
-from metalloid._msl.ir.module import Block, Instruction, Module
-from metalloid._msl.ir.pointers import Pointers, incoming
-from metalloid._msl.passes.arithmetic import follow_metal_rules
-from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD
-from metalloid._optimize.obstacles import Site
+from metalloid._msl.ir.debuginfo import Position
+from metalloid._msl.ir.instruction import INTEGER_ARITHMETIC, Instruction
+from metalloid._msl.ir.layout import integer_bits, measure, stored_size
+from metalloid._msl.ir.lines import source_position
+from metalloid._msl.ir.module import Block
+from metalloid._msl.ir.pointers import Pointers
+from metalloid._msl.ir.syntax import Operand
+from metalloid._msl.passes.arithmetic import by_metal_rules
+from metalloid._msl.passes.symbols import BUFFER, BUILTIN_PREFIX, THREAD
 
-from .footprint import ACCESS, WORK, Footprint
+from .footprint import ACCESS, WORK, TraceBuild
 
-FROM_DATA = 1  # as in _optimize/tracker.h
+FROM_DATA = 1
 
-_TRACKED = re.compile(r"ptr|i\d+")
-_PROMISES = re.compile(r"\b(?:nuw|nsw|nusw|exact|inbounds|disjoint|nneg|samesign) ")
-_BINARY = {"add", "sub", "mul", "udiv", "sdiv", "urem", "srem", "shl", "lshr", "ashr", "and", "or", "xor"}
 _CASTS = {"zext", "sext", "trunc", "ptrtoint", "inttoptr"}
 _INTRINSIC = re.compile(
     r"llvm\.(?:[su]m(?:in|ax)|abs|ctpop|ctlz|cttz|bitreverse|bswap|fsh[lr]|[su](?:add|sub)\.sat|[su]cmp)\.i[\di.]+"
@@ -39,16 +38,15 @@ declare i32 @__mt_may_loop(ptr, i32)
 """
 
 
-def make_trace(footprint: Footprint, block_bytes: int, *, exact: bool = False) -> Module:
-    """Uses up the footprint's module, and adds the loops' lines to its sites.
+def slice_addresses(build: TraceBuild) -> None:
+    """Also adds the loops' lines to the sites."""
+    text = _Tracer(build).function()
+    del build.module.functions[THREAD]
+    build.module.add(_DECLARATIONS + text)
 
-    With `exact`, an access that follows a branch in doubt is in doubt too, since it may not be made.
-    """
-    module = footprint.module
-    text = _Tracer(footprint, block_bytes, exact).function()
-    module.functions = {name: function for name, function in module.functions.items() if name != THREAD}
-    module.add(_DECLARATIONS + text)
-    return module
+
+def _is_tracked(type_: str) -> bool:
+    return type_ == "ptr" or integer_bits(type_) is not None
 
 
 def _zero(type_: str) -> str:
@@ -56,10 +54,10 @@ def _zero(type_: str) -> str:
 
 
 class _Tracer:
-    def __init__(self, footprint: Footprint, block_bytes: int, exact: bool) -> None:
-        self._exact = exact
-        self._module, self._sites, self._block_bytes = footprint.module, footprint.sites, block_bytes
-        function = footprint.module.functions[THREAD]
+    def __init__(self, build: TraceBuild) -> None:
+        self._exact = build.exact
+        self._module, self._sites, self._block_bytes = build.module, build.sites, build.block_bytes
+        function = build.module.functions[THREAD]
         self._pointers = Pointers(function)
         self._blocks = {block.label: block for block in function.blocks}
         self._edges = edges_of(function)
@@ -98,20 +96,20 @@ class _Tracer:
         return self._emit(f"load {type_}, ptr {self._slot(role, name, type_)}")
 
     def _read(self, type_: str, operand: str) -> tuple[str, str]:
-        """The value and its doubt."""
+        """The value and its taint."""
         if operand in self._pointers.definitions:
-            return self._get("value", operand, type_), self._get("doubt", operand, "i32")
+            return self._get("value", operand, type_), self._get("taint", operand, "i32")
         if operand in ("undef", "poison"):
             return _zero(type_), str(FROM_DATA)
         return operand, "0"
 
-    def _typed(self, operand: str) -> tuple[str, str]:
-        return self._read(leading_type(operand), value_of(operand))
+    def _typed(self, operand: Operand) -> tuple[str, str]:
+        return self._read(*operand)
 
-    def _either(self, *doubts: str) -> str:
+    def _either(self, *taints: str) -> str:
         total = "0"
-        for doubt in doubts:
-            total = self._emit(f"or i32 {total}, {doubt}")
+        for taint in taints:
+            total = self._emit(f"or i32 {total}, {taint}")
         return total
 
     def _if(self, condition: str) -> str:
@@ -134,7 +132,7 @@ class _Tracer:
 
     def _run_loop(self, loop: Cycle) -> None:
         lines = (source_position(self._module, each) for each in self._blocks[loop.header].instructions)
-        self._sites.append(Site(*next((position for position in lines if position[1]), ("", 0))))
+        self._sites.append(next((position for position in lines if position.line), Position("", 0)))
         site, top = len(self._sites) - 1, f"loop{len(self._lines)}"
         self._end_if(top)
         self._run(loop.body)
@@ -149,161 +147,161 @@ class _Tracer:
         self._set("asked", block.label, "i1", "false")
         for instruction in block.instructions[:-1]:
             if instruction.callee == ACCESS:
-                self._touch(*instruction.arguments)
+                self._touch(*instruction.operands)
             elif instruction.callee == WORK:
-                amount = self._typed(instruction.arguments[0])[0]
+                amount = self._typed(instruction.operands[0])[0]
                 self._lines.append(f"call void @__mt_spend(ptr %walk, i32 {amount})")
             elif name := instruction.result:
                 computed = self._compute(instruction)
-                self._set("doubt", name, "i32", computed[2] if computed else str(FROM_DATA))
+                self._set("taint", name, "i32", computed[2] if computed else str(FROM_DATA))
                 if computed:
                     self._set("value", name, *computed[:2])
         self._branch(block)
 
-    def _touch(self, site: str, writes: str, pointer: str, size: str, is_made: str) -> None:
-        made, made_doubt = self._typed(is_made)
-        label = self._if(self._emit(f"or i1 {made}, {self._emit(f'icmp ne i32 {made_doubt}, 0')}"))
-        (address, doubt), (length, length_doubt) = self._typed(pointer), self._typed(size)
-        if leading_type(size) != "i64":
-            length = self._emit(f"zext {leading_type(size)} {length} to i64")
+    def _touch(
+        self, site: Operand, writes: Operand, pointer: Operand, size: Operand, is_made: Operand
+    ) -> None:
+        made, made_taint = self._typed(is_made)
+        label = self._if(self._emit(f"or i1 {made}, {self._emit(f'icmp ne i32 {made_taint}, 0')}"))
+        (address, taint), (length, length_taint) = self._typed(pointer), self._typed(size)
+        if size.type != "i64":
+            length = self._emit(f"zext {size.type} {length} to i64")
         address = self._emit(f"ptrtoint ptr {address} to i64")
         if self._exact:
-            doubt = self._either(doubt, made_doubt, self._get("forked", "", "i32"))
+            taint = self._either(taint, made_taint, self._get("forked", "", "i32"))
         self._lines.append(
-            f"call void @__mt_touch(ptr %walk, i32 {value_of(site)}, i32 {int(value_of(writes) == 'true')}, "
-            f"i64 {address}, i64 {length}, i32 {self._either(doubt, length_doubt)})"
+            f"call void @__mt_touch(ptr %walk, i32 {site.value}, i32 {writes.integer}, "
+            f"i64 {address}, i64 {length}, i32 {self._either(taint, length_taint)})"
         )
         self._end_if(label)
 
     def _branch(self, block: Block) -> None:
         last = block.instructions[-1]
-        if last.opcode != "br" or len(last.operands) == 1:
+        if last.opcode != "br" or not last.operands:
             for successor in block.successors:
                 self._ask_for(successor, block)
             return
-        condition, doubt = self._typed(last.operands[0])
-        self._set("forked", "", "i32", self._either(self._get("forked", "", "i32"), doubt))
-        in_doubt = self._emit(f"icmp ne i32 {doubt}, 0")
-        for wanted, target in zip(("true", "false"), last.operands[1:], strict=True):
+        condition, taint = self._typed(last.operands[0])
+        self._set("forked", "", "i32", self._either(self._get("forked", "", "i32"), taint))
+        is_tainted = self._emit(f"icmp ne i32 {taint}, 0")
+        for wanted, target in zip(("true", "false"), last.targets, strict=True):
             chosen = self._emit(f"icmp eq i1 {condition}, {wanted}")
-            label = self._if(self._emit(f"or i1 {chosen}, {in_doubt}"))
-            self._ask_for(target.removeprefix("label %"), block)
+            label = self._if(self._emit(f"or i1 {chosen}, {is_tainted}"))
+            self._ask_for(target, block)
             self._end_if(label)
 
     def _ask_for(self, label: str, source: Block) -> None:
         again = self._get("asked", label, "i1")
         target = self._blocks[label]
         for phi in target.instructions[: target.phi_count]:
-            name, type_ = str(phi.result), leading_type(phi.body)
-            if not _TRACKED.fullmatch(type_):
+            name, type_ = str(phi.result), phi.type
+            if not _is_tracked(type_):
                 continue
-            value, doubt = self._read(type_, next(v for v, block in incoming(phi) if block == source.label))
+            value, taint = self._read(type_, next(v for v, block in phi.incoming if block == source.label))
             differs = self._emit(f"icmp ne {type_} {value}, {self._get('brought', name, type_)}")
             clash = self._emit(f"select i1 {differs}, i32 {self._get('forked', '', 'i32')}, i32 0")
-            earlier = self._either(clash, self._get("brought doubt", name, "i32"))
+            earlier = self._either(clash, self._get("brought taint", name, "i32"))
             earlier = self._emit(f"select i1 {again}, i32 {earlier}, i32 0")
             self._set("brought", name, type_, value)
-            self._set("brought doubt", name, "i32", self._either(doubt, earlier))
+            self._set("brought taint", name, "i32", self._either(taint, earlier))
         self._set("asked", label, "i1", "true")
 
     def _compute(self, instruction: Instruction) -> tuple[str, str, str] | None:
-        """The type, value and doubt of the result. None for what only the data can tell."""
-        opcode, name = instruction.opcode, str(instruction.result)
-        operands = Instruction(_PROMISES.sub("", instruction)).operands
+        """The type, value and taint of the result. None for what only the data can tell.
+
+        Flags are left out, since a tainted value is arbitrary and may break what they promise.
+        """
+        opcode, name, operands = instruction.opcode, str(instruction.result), instruction.operands
         if opcode == "call":
             return self._call(instruction)
-        if opcode == "select":
-            return self._select(*operands) if _TRACKED.fullmatch(leading_type(operands[1])) else None
-        if opcode == "getelementptr":
-            if not all(_TRACKED.fullmatch(leading_type(operand)) for operand in operands[1:]):
-                return None
-            listed, doubt = self._listed(operands[1:])
-            return "ptr", self._emit(f"getelementptr {operands[0]}, {listed}"), doubt
-        if opcode == "icmp":
-            opcode, operands[0] = f"icmp {operands[0].split()[0]}", operands[0].partition(" ")[2]
-        type_ = leading_type(operands[0])
-        if not _TRACKED.fullmatch(type_):
+        type_ = instruction.type
+        if not _is_tracked(type_) or not all(_is_tracked(operand.type) for operand in operands):
             return None
+        if opcode == "select":
+            return self._select(*operands)
+        if gep := instruction.gep:
+            listed, taint = self._listed(operands)
+            return "ptr", self._emit(f"getelementptr {gep.type}, {listed}"), taint
         if opcode == "phi":
-            return type_, self._get("brought", name, type_), self._get("brought doubt", name, "i32")
+            return type_, self._get("brought", name, type_), self._get("brought taint", name, "i32")
         if opcode == "load":
-            return self._load(type_, value_of(operands[1]))
+            return self._load(type_, instruction.pointer)
         if opcode == "freeze":
             return type_, *self._typed(operands[0])
         if opcode in _CASTS:
-            source, _, result_type = operands[0].rpartition(" to ")
-            value, doubt = self._typed(source)
-            return result_type, self._emit(f"{opcode} {type_} {value} to {result_type}"), doubt
-        if opcode in _BINARY or opcode.startswith("icmp"):
-            return self._binary(opcode, type_, self._typed(operands[0]), self._read(type_, operands[1]))
+            value, taint = self._typed(operands[0])
+            return type_, self._emit(f"{opcode} {operands[0].type} {value} to {type_}"), taint
+        if opcode in INTEGER_ARITHMETIC or opcode == "icmp":
+            operation = f"icmp {instruction.predicate}" if opcode == "icmp" else opcode
+            return self._binary(operation, operands[0].type, *map(self._typed, operands))
         return None
 
-    def _listed(self, operands: Sequence[str]) -> tuple[str, str]:
-        read = [(leading_type(operand), *self._typed(operand)) for operand in operands]
+    def _listed(self, operands: Sequence[Operand]) -> tuple[str, str]:
+        read = [(operand.type, *self._typed(operand)) for operand in operands]
         return ", ".join(f"{type_} {value}" for type_, value, _ in read), self._either(*(d for *_, d in read))
 
     def _binary(
         self, opcode: str, type_: str, left: tuple[str, str], right: tuple[str, str]
     ) -> tuple[str, str, str]:
-        doubt = self._either(left[1], right[1])
+        taint = self._either(left[1], right[1])
         if type_ == "i1" and opcode in ("and", "or"):  # one certain operand may settle it
-            for value, own_doubt in (left, right):
+            for value, own_taint in (left, right):
                 settles = self._emit(f"icmp eq i1 {value}, {int(opcode == 'or')}")
-                settles = self._emit(f"and i1 {settles}, {self._emit(f'icmp eq i32 {own_doubt}, 0')}")
-                doubt = self._emit(f"select i1 {settles}, i32 0, i32 {doubt}")
-        # Values in doubt are arbitrary, so what the optimiser has proved of a divisor or a shift no longer holds.
+                settles = self._emit(f"and i1 {settles}, {self._emit(f'icmp eq i32 {own_taint}, 0')}")
+                taint = self._emit(f"select i1 {settles}, i32 0, i32 {taint}")
+        # Tainted values are arbitrary, so what the optimiser has proved of a divisor or a shift no longer holds.
         name = f"%t{len(self._lines)}"
-        self._lines += follow_metal_rules(Instruction(f"{name} = {opcode} {type_} {left[0]}, {right[0]}"))
-        return "i1" if opcode.startswith("icmp") else type_, name, doubt
+        self._lines += by_metal_rules(Instruction(f"{name} = {opcode} {type_} {left[0]}, {right[0]}"))
+        return "i1" if opcode.startswith("icmp") else type_, name, taint
 
-    def _select(self, *operands: str) -> tuple[str, str, str]:
-        type_ = leading_type(operands[1])
-        (condition, doubt), (first, first_doubt), (second, second_doubt) = map(self._typed, operands)
-        chosen_doubt = self._emit(f"select i1 {condition}, i32 {first_doubt}, i32 {second_doubt}")
+    def _select(self, *operands: Operand) -> tuple[str, str, str]:
+        type_ = operands[1].type
+        (condition, taint), (first, first_taint), (second, second_taint) = map(self._typed, operands)
+        chosen_taint = self._emit(f"select i1 {condition}, i32 {first_taint}, i32 {second_taint}")
         differs = self._emit(f"icmp ne {type_} {first}, {second}")
-        both = self._either(self._emit(f"select i1 {differs}, i32 {doubt}, i32 0"), first_doubt, second_doubt)
-        certain = self._emit(f"icmp eq i32 {doubt}, 0")
+        both = self._either(self._emit(f"select i1 {differs}, i32 {taint}, i32 0"), first_taint, second_taint)
+        certain = self._emit(f"icmp eq i32 {taint}, 0")
         value = self._emit(f"select i1 {condition}, {type_} {first}, {type_} {second}")
-        return type_, value, self._emit(f"select i1 {certain}, i32 {chosen_doubt}, i32 {both}")
+        return type_, value, self._emit(f"select i1 {certain}, i32 {chosen_taint}, i32 {both}")
 
     def _call(self, call: Instruction) -> tuple[str, str, str] | None:
         callee = call.callee or ""
-        if callee == f"{BUILTIN_PREFIX}buffer":
-            return "ptr", *self._typed(call.arguments[0])
+        if callee == BUFFER:
+            return "ptr", *self._typed(call.operands[0])
         if callee.startswith(BUILTIN_PREFIX):
             return (
                 "i32",
-                self._emit(f"call i32 @{callee}(ptr %thread, i32 {value_of(call.arguments[1])})"),
+                self._emit(f"call i32 @{callee}(ptr %thread, i32 {call.operands[1].value})"),
                 "0",
             )
         if not _INTRINSIC.fullmatch(callee):
             return None
-        type_, arguments = callee.split(".")[2 + (".sat." in callee)], call.arguments
+        type_, arguments = call.type, call.operands
         if callee.startswith(("llvm.abs", "llvm.ctlz", "llvm.cttz")):  # defined for every operand
-            listed, doubt = self._listed(arguments[:1])
+            listed, taint = self._listed(arguments[:1])
             listed += ", i1 false"
         else:
-            listed, doubt = self._listed(arguments)
-        return type_, self._emit(f"call {type_} @{callee}({listed})"), doubt
+            listed, taint = self._listed(arguments)
+        return type_, self._emit(f"call {type_} @{callee}({listed})"), taint
 
     def _load(self, type_: str, pointer: str) -> tuple[str, str, str] | None:
         """Only the argument block and the program's own constants are known beforehand."""
         origin, *others = self._pointers.origins(pointer) or [""]
-        variable = self._module.variables.get(origin[1:], "") if origin.startswith("@") else ""
-        if others or not (origin == "%arguments" or " constant " in variable):
+        variable = self._module.variables.get(origin[1:]) if origin.startswith("@") else None
+        if others or not (origin == "%arguments" or (variable and variable.is_constant)):
             return None
         size = stored_size(self._module, type_)
-        extent = measure(self._module, variable_type(variable))[0] if variable else self._block_bytes
+        extent = measure(self._module, variable.type)[0] if variable else self._block_bytes
         if size > extent:
             return None
-        address, doubt = self._read("ptr", pointer)
+        address, taint = self._read("ptr", pointer)
         address, start = (self._emit(f"ptrtoint ptr {each} to i64") for each in (address, origin))
         offset = self._emit(f"sub i64 {address}, {start}")
         inside = self._emit(f"icmp ule i64 {offset}, {extent - size}")
         offset = self._emit(f"select i1 {inside}, i64 {offset}, i64 0")
         place = self._emit(f"getelementptr i8, ptr {origin}, i64 {offset}")
-        doubts = [doubt, self._emit(f"select i1 {inside}, i32 0, i32 {FROM_DATA}")]
+        taints = [taint, self._emit(f"select i1 {inside}, i32 0, i32 {FROM_DATA}")]
         for byte in range(0 if variable else size):
             mark = self._emit(f"getelementptr i8, ptr {place}, i64 {extent + byte}")
-            doubts.append(self._emit(f"zext i8 {self._emit(f'load i8, ptr {mark}')} to i32"))
-        return type_, self._emit(f"load {type_}, ptr {place}, align 1"), self._either(*doubts)
+            taints.append(self._emit(f"zext i8 {self._emit(f'load i8, ptr {mark}')} to i32"))
+        return type_, self._emit(f"load {type_}, ptr {place}, align 1"), self._either(*taints)

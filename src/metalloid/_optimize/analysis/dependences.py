@@ -10,23 +10,23 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.base import Merging
+from metalloid._backends.base import MergeLimits
 from metalloid._optimize.balance import Load
 from metalloid._optimize.obstacles import Obstacle
 
 from .stages import Stage, Window
 
 _CELL_BYTES = 8
-_MOST_CELLS = 1 << 24  # beyond this, a cell stands for more bytes
-_MOST_RUNS = (1 << 15) - 1  # that a cell's stamp can tell apart
-_MOST_WORK_IN_A_THREAD = 4096  # beside such a thread, a launch costs nothing
+_MAX_CELLS = 1 << 24  # beyond this, a cell stands for more bytes
+_MAX_RUNS = (1 << 15) - 1  # that a cell's stamp can tell apart
+_MAX_WORK_IN_A_THREAD = 4096  # beside such a thread, a launch costs nothing
 _WORK_PER_THREAD = 8  # of walking it, apart from its own
 _SAMPLE_THREADS = 256
 _SLICE_WORK = 1 << 26  # done between two chances for Ctrl-C
 _PROBE_THREADS = 1 << 16
 
 
-class _Trouble(IntEnum):  # as in tracker.h
+class _Failure(IntEnum):
     FROM_DATA = 1
     FROM_LIVE_VALUE = 2
     TOO_FAR = 3
@@ -37,7 +37,7 @@ class _Trouble(IntEnum):  # as in tracker.h
 class _Tracker(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("windows", "window_count", "reach")),
-        *((name, ctypes.c_uint32) for name in ("stamp", "max_tile", "max_work", "trouble", "site", "widest")),
+        *((name, ctypes.c_uint32) for name in ("stamp", "max_tile", "max_work", "failure", "site", "widest")),
         *((name, ctypes.c_uint64) for name in ("window", "work")),
     )
 
@@ -72,7 +72,7 @@ class Run:
 
 class Dependences:
     def __init__(
-        self, windows: Sequence[Window], most_threads: int, merging: Merging, budget: Budget
+        self, windows: Sequence[Window], most_threads: int, merging: MergeLimits, budget: Budget
     ) -> None:
         self.empty = Run(Load(merging))
         self._merging, self._budget = merging, budget
@@ -80,7 +80,7 @@ class Dependences:
         self._reach = np.zeros(most_threads, np.uint16)
         self._reached = 0  # how much of it is in use
         self._tracker = _Tracker(self._windows.ctypes.data, len(windows), self._reach.ctypes.data)
-        self._tracker.max_tile, self._tracker.max_work = merging.max_tile, _MOST_WORK_IN_A_THREAD
+        self._tracker.max_tile, self._tracker.max_work = merging.max_tile, _MAX_WORK_IN_A_THREAD
         self._tracked: Run | None = None  # what the cells show
         self._joins: dict[tuple[Run, Stage], Run | Obstacle] = {}
         self._probes: dict[tuple[Stage, Stage], Obstacle | None] = {}
@@ -102,8 +102,8 @@ class Dependences:
     def _probe(self, stage: Stage) -> Obstacle | None:
         if obstacle := self._walk(stage, _PROBE_THREADS):
             return obstacle
-        if self._tracker.widest and not len(self._strike(stage, None)):
-            return self._trouble(stage, _Trouble.TOO_FAR)
+        if self._tracker.widest and not len(self._legal_tiles(stage, None)):
+            return self._failure(stage, _Failure.TOO_FAR)
         return None
 
     def _join(self, run: Run, stage: Stage) -> Run | Obstacle:
@@ -118,9 +118,9 @@ class Dependences:
         if obstacle := self._walk(stage):
             return obstacle
         work = max(self._tracker.work / stage.threads, 1.0)
-        tiles = self._strike(stage, run.tiles) if self._tracker.widest else run.tiles
+        tiles = self._legal_tiles(stage, run.tiles) if self._tracker.widest else run.tiles
         if tiles is not None and not len(tiles):
-            return self._trouble(stage, _Trouble.TOO_FAR)
+            return self._failure(stage, _Failure.TOO_FAR)
         load = run.load.with_stage(stage.threads, work)
         if load.is_lopsided:
             return stage.obstacle(
@@ -144,13 +144,13 @@ class Dependences:
         """Empties the cells, by outdating their stamps."""
         self._tracked = None
         self._reach[: self._reached], self._reached = 0, 0
-        if self._tracker.stamp == 2 * _MOST_RUNS:
+        if self._tracker.stamp == 2 * _MAX_RUNS:
             self._cells[:], self._tracker.stamp = 0, 0
         self._tracker.stamp += 2
 
     def _walk(self, stage: Stage, most_threads: int | None = None) -> Obstacle | None:
         tracker, threads = self._tracker, min(stage.threads, most_threads or stage.threads)
-        tracker.trouble = tracker.widest = tracker.work = 0
+        tracker.failure = tracker.widest = tracker.work = 0
         self._reached = max(self._reached, threads)
         begin, end = 0, min(threads, _SAMPLE_THREADS)
         while begin < threads:
@@ -158,36 +158,36 @@ class Dependences:
             stage.tracer.walk(stage.block, ctypes.addressof(tracker), begin, end)
             spent = tracker.work - before + _WORK_PER_THREAD * (end - begin)
             self._budget.work -= spent
-            if tracker.trouble:
-                return self._trouble(stage, _Trouble(tracker.trouble))
+            if tracker.failure:
+                return self._failure(stage, _Failure(tracker.failure))
             each = spent / (end - begin)
             if each * (threads - end) > self._budget.work:
                 return stage.obstacle("is part of too much work to analyse")
             begin, end = end, min(threads, end + min(64 * end, int(_SLICE_WORK / each) + 1))
         return None
 
-    def _strike(self, stage: Stage, tiles: NDArray[np.uint16] | None) -> NDArray[np.uint16]:
+    def _legal_tiles(self, stage: Stage, tiles: NDArray[np.uint16] | None) -> NDArray[np.uint16]:
         """Those of the sizes that part no two threads which must share a tile. None stands for all."""
         possible, parted = np.zeros(self._merging.max_tile + 1, bool), np.empty(self._reached, bool)
         possible[slice(1, None) if tiles is None else tiles] = True
-        stage.tracer.strike_tiles(
+        stage.tracer.rule_out_tiles(
             ctypes.addressof(self._tracker), self._reached, possible.ctypes.data, parted.ctypes.data
         )
         self._budget.work -= 2 * (self._reached + len(possible))
         left = np.flatnonzero(possible).astype(np.uint16)
         return tiles if tiles is not None and len(left) == len(tiles) else left
 
-    def _trouble(self, stage: Stage, trouble: _Trouble) -> Obstacle:
+    def _failure(self, stage: Stage, failure: _Failure) -> Obstacle:
         name = stage.names.get(self._tracker.window, "a buffer")
         reasons = {
-            _Trouble.FROM_DATA: "has an address that depends on loaded data, a local array or a float",
-            _Trouble.FROM_LIVE_VALUE: "has an address that depends on a Variable or a Counter",
-            _Trouble.TOO_FAR: f"shares elements of '{name}' between threads that no tile of up to "
+            _Failure.FROM_DATA: "has an address that depends on loaded data, a local array or a float",
+            _Failure.FROM_LIVE_VALUE: "has an address that depends on a Variable or a Counter",
+            _Failure.TOO_FAR: f"shares elements of '{name}' between threads that no tile of up to "
             f"{self._merging.max_tile} keeps together",
-            _Trouble.TOO_LONG: "has a loop that is long, or whose length is not known beforehand",
-            _Trouble.STRAY_WRITE: f"writes to '{name}', which it declares read-only",
+            _Failure.TOO_LONG: "has a loop that is long, or whose length is not known beforehand",
+            _Failure.STRAY_WRITE: f"writes to '{name}', which it declares read-only",
         }
-        return stage.obstacle(reasons[trouble], stage.tracer.sites[self._tracker.site])
+        return stage.obstacle(reasons[failure], stage.tracer.sites[self._tracker.site])
 
 
 def _constant_clash(run: Run, stage: Stage) -> Obstacle | None:
@@ -210,7 +210,7 @@ def _shadow(windows: Sequence[Window]) -> tuple[NDArray[np.uint64], NDArray[np.i
     def count(window: Window) -> int:
         return (window.end >> bits(window)) - (window.start >> bits(window)) + 3
 
-    while sum(map(count, writable)) > _MOST_CELLS + 4 * len(writable):
+    while sum(map(count, writable)) > _MAX_CELLS + 4 * len(writable):
         least_bits += 1
     cells = np.zeros(sum(map(count, writable)), np.uint64)
     table, address = np.zeros((len(windows), 5), np.int64), cells.ctypes.data

@@ -7,11 +7,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from metalloid._msl.ir.accesses import Access, value_of
-from metalloid._msl.ir.module import Function, Instruction
-from metalloid._msl.ir.pointers import Pointers, derived_from, incoming
+from metalloid._msl.ir.accesses import Access
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.module import Function
+from metalloid._msl.ir.pointers import Pointers, derived_from
 
-_MOST_NESTED = 3
+_MAX_NESTED = 3
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Choices:
 
     def of(self, access: Access, pointer: str) -> Iterator[Choice]:
         whole = Choice(access.block.label, access.index, pointer)
-        return self._split(whole, [], _MOST_NESTED if isinstance(access.size, int) else 0)
+        return self._split(whole, [], _MAX_NESTED if isinstance(access.size, int) else 0)
 
     def _split(self, choice: Choice, steps: Sequence[Instruction], depth: int) -> Iterator[Choice]:
         """`steps` are the offsets that are still to be added to the pointer, the first of them first."""
@@ -49,7 +50,7 @@ class Choices:
 
     def _arms(self, choice: Choice, root: Instruction, offsets: Sequence[Instruction]) -> Iterator[Choice]:
         if root.opcode == "select":
-            condition = value_of(root.operands[0])
+            condition = root.operands[0].value
             for wanted, pointer in zip(("true", "false"), derived_from(root), strict=True):
                 holds, guard = self._name(), self._name()
                 lines = (
@@ -58,22 +59,22 @@ class Choices:
                 )
                 yield replace(choice, pointer=pointer, guard=guard, lines=choice.lines + lines)
         elif root.opcode == "phi" and self._can_move_up(choice, root, offsets):
-            for pointer, label in incoming(root):
+            for pointer, label in root.incoming:
                 yield Choice(label, len(self._blocks[label].instructions) - 1, pointer)
 
     def _can_move_up(self, choice: Choice, phi: Instruction, offsets: Sequence[Instruction]) -> bool:
         """Whether the access may as well stand at the end of each block that leads to its own."""
-        indices = (value_of(index) for offset in offsets for index in offset.operands[2:])
+        indices = (index.value for offset in offsets for index in offset.operands[1:])
         return (
             not choice.lines
             and phi in self._blocks[choice.label].instructions
             and not any(index in self._definitions for index in indices)
-            and all(len(self._blocks[label].successors) == 1 for _, label in incoming(phi))
+            and all(len(self._blocks[label].successors) == 1 for _, label in phi.incoming)
         )
 
     def _offset(self, choice: Choice, steps: Sequence[Instruction]) -> Choice:
         for step in steps:
-            name, (type_, _, *indices) = self._name(), step.operands
+            name, (type_, _, *indices) = self._name(), step.fields
             line = f"{name} = getelementptr {', '.join([type_, f'ptr {choice.pointer}', *indices])}"
             choice = replace(choice, pointer=name, lines=(*choice.lines, line))
         return choice

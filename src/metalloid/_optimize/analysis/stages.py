@@ -10,17 +10,18 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from metalloid._backends.commands import Dispatch, Region, Scratch, Value
+from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.types import Atomic, FixedArray, Matrix, Pointer, Struct, Type
-from metalloid._optimize.obstacles import Obstacle, Site
+from metalloid._optimize.obstacles import Obstacle
 
 from .tracers import Tracer, tracer_of
 
-_WINDOW_BITS = 44  # these three as in tracker.h
+_WINDOW_BITS = 44
 _FIRST_ADDRESS = (1 << 62) + (1 << _WINDOW_BITS - 1)
 _FROM_DATA, _FROM_LIVE_VALUE = b"\1", b"\2"
 _KEPT_ALIGNMENT = 256  # a kernel may test an address, and lent memory may start anywhere
-_MOST_WINDOWS = 1 << 16
-_MOST_THREADS = 1 << 27
+_MAX_WINDOWS = 1 << 16
+_MAX_THREADS = 1 << 27
 
 
 @dataclass
@@ -51,7 +52,7 @@ def _place(region: Region) -> int:
 class Stage:
     dispatch: Dispatch  # the first of those that it stands for
     tracer: Tracer
-    block: bytes  # the argument block, then the doubt of each of its bytes
+    block: bytes  # the argument block, then the taint of each of its bytes
     names: dict[int, str] = field(repr=False)  # of the parameter that each window is bound to
     constant: frozenset[int]  # the windows that it reads as `constant`
     writable: frozenset[int]
@@ -60,14 +61,14 @@ class Stage:
     def threads(self) -> int:
         return self.dispatch.grid.thread_count
 
-    def obstacle(self, reason: str, site: Site | None = None) -> Obstacle:
+    def obstacle(self, reason: str, site: Position | None = None) -> Obstacle:
         return _obstacle(self.dispatch, reason, site)
 
 
-def _obstacle(dispatch: Dispatch, reason: str, site: Site | None = None) -> Obstacle:
+def _obstacle(dispatch: Dispatch, reason: str, site: Position | None = None) -> Obstacle:
     signature = dispatch.entry.signature
     return Obstacle(
-        f"{signature.name} {reason}", site if site and site.line else Site(signature.file, signature.line)
+        f"{signature.name} {reason}", site if site and site.line else Position(signature.file, signature.line)
     )
 
 
@@ -117,10 +118,10 @@ class Stages:
         tracer = tracer_of(dispatch.entry, tuple(isinstance(binding, Value) for binding in dispatch.bindings))
         if isinstance(tracer, Obstacle):
             return _obstacle(dispatch, *tracer)
-        block, doubts = tracer.layout.pack(dispatch)[0], bytearray(tracer.layout.size)
+        block, taints = tracer.layout.pack(dispatch)[0], bytearray(tracer.layout.size)
         names, constant, writable = {}, set(), set()
-        for span in tracer.doubted_spans:
-            block[span], doubts[span] = bytes(span.stop - span.start), _FROM_DATA * (span.stop - span.start)
+        for span in tracer.tainted_spans:
+            block[span], taints[span] = bytes(span.stop - span.start), _FROM_DATA * (span.stop - span.start)
         parameters = dispatch.entry.signature.parameters
         for parameter, slot, binding in zip(parameters, tracer.layout.slots, dispatch.bindings, strict=True):
             if isinstance(binding, Region) and isinstance(parameter.type, Pointer):
@@ -134,8 +135,8 @@ class Stages:
                     writable.add(number)
             for patch in binding.patches if isinstance(binding, Value) else ():
                 span = slice(slot.offset + patch.offset, slot.offset + patch.offset + patch.size)
-                block[span], doubts[span] = bytes(patch.size), _FROM_LIVE_VALUE * patch.size
-        key = tracer, bytes(block + doubts)
+                block[span], taints[span] = bytes(patch.size), _FROM_LIVE_VALUE * patch.size
+        key = tracer, bytes(block + taints)
         if key not in self._stages:
             self._stages[key] = Stage(dispatch, *key, names, frozenset(constant), frozenset(writable))
         return self._stages[key]
@@ -150,7 +151,7 @@ class Stages:
                 return "takes an argument buffer"
             if isinstance(binding, Region) and self._window(binding).overlaps_another:
                 return "takes memory that another library has also lent as a different array"
-        if dispatch.grid.thread_count > _MOST_THREADS or len(self.windows) > _MOST_WINDOWS:
+        if dispatch.grid.thread_count > _MAX_THREADS or len(self.windows) > _MAX_WINDOWS:
             return "is part of too much work to analyse"
         return None
 

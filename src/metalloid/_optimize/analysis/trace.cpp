@@ -1,4 +1,4 @@
-// Walks the threads of one dispatch through their trace (_msl/ir/trace.py), and notes what they touch.
+// Walks the threads of one dispatch through their trace (address_slice.py), and notes what they touch.
 
 #include "tracker.h"
 
@@ -10,8 +10,8 @@ struct Walk {
 
 extern "C" void __mt_trace(const char* arguments, const Thread* thread, Walk* walk);
 
-static INLINE void give_up(Tracker& tracker, Trouble trouble, uint site, ulong window) {
-    if (!tracker.trouble) tracker.trouble = trouble, tracker.site = site, tracker.window = window;
+static INLINE void give_up(Tracker& tracker, Failure failure, uint site, ulong window) {
+    if (!tracker.failure) tracker.failure = failure, tracker.site = site, tracker.window = window;
 }
 
 static INLINE void note(Walk& walk, Cell& cell, bool writes, uint site, ulong window) {
@@ -27,14 +27,14 @@ static INLINE void note(Walk& walk, Cell& cell, bool writes, uint site, ulong wi
     if (span >= tracker.max_tile) return give_up(tracker, too_far, site, window);
     if (span <= tracker.reach[lowest]) return;
     tracker.reach[lowest] = span;
-    if (span > tracker.widest && !tracker.trouble) tracker.widest = span, tracker.site = site, tracker.window = window;
+    if (span > tracker.widest && !tracker.failure) tracker.widest = span, tracker.site = site, tracker.window = window;
 }
 
-EXPORT void __mt_touch(Walk* walk, uint site, int writes, ulong address, ulong bytes, uint doubt) {
+EXPORT void __mt_touch(Walk* walk, uint site, int writes, ulong address, ulong bytes, uint taint) {
     Tracker& tracker = walk->tracker;
     const ulong number = (address >> window_bits) - first_window;
-    if (doubt) return give_up(tracker, doubt & from_data ? from_data : from_live_value, site, ~0ul);
-    // An access outside its allocation stands under a guard that was in doubt, or is the kernel's own mistake.
+    if (taint) return give_up(tracker, taint & from_data ? from_data : from_live_value, site, ~0ul);
+    // An access outside its allocation stands under a guard that was tainted, or is the kernel's own mistake.
     if (number >= tracker.window_count) return;
     const Window& window = tracker.windows[number];
     const long begin = long(address % (1ul << window_bits)) - (1l << (window_bits - 1));
@@ -54,7 +54,7 @@ EXPORT void __mt_spend(Walk* walk, uint work) { walk->work += work; }
 
 EXPORT int __mt_may_loop(Walk* walk, uint site) {
     if (walk->work > walk->tracker.max_work) give_up(walk->tracker, too_long, site, ~0ul);
-    return !walk->tracker.trouble;
+    return !walk->tracker.failure;
 }
 
 // Goes through threads `begin` to `end`, counted along x first.
@@ -65,7 +65,7 @@ extern "C" void __mt_walk(const char* __restrict arguments, Tracker* tracker, ui
     const uint* size = thread.grid.threads;
     uint* position = thread.position;
     position[0] = begin % size[0], position[1] = begin / size[0] % size[1], position[2] = begin / size[0] / size[1];
-    for (walk.thread = begin; walk.thread < end && !walk.tracker.trouble; walk.thread++) {
+    for (walk.thread = begin; walk.thread < end && !walk.tracker.failure; walk.thread++) {
         walk.work = 0;
         __mt_trace(arguments, &thread, &walk);
         walk.tracker.work += walk.work;
@@ -76,8 +76,8 @@ extern "C" void __mt_walk(const char* __restrict arguments, Tracker* tracker, ui
     *tracker = walk.tracker;
 }
 
-// Strikes out the sizes of tile that would part two threads which must share one.
-extern "C" void __mt_strike_tiles(const Tracker* tracker, uint threads, bool* possible, bool* parted) {
+// Rules out the sizes of tile that would part two threads which must share one.
+extern "C" void __mt_rule_out_tiles(const Tracker* tracker, uint threads, bool* possible, bool* parted) {
     uint joined_until = 0;
     for (uint thread = 0; thread < threads; thread++) {
         parted[thread] = joined_until >= thread;

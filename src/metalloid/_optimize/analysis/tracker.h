@@ -1,11 +1,11 @@
-// Which threads touch each piece of memory, over the stages of one run. Laid out as in dependences.py.
+// Which threads touch each piece of memory, over the stages of one run.
 //
 // A run can be merged in tiles of n threads if every piece that some stage writes is touched by one tile only.
 #pragma once
 
 #include "../../_backends/thread.h"
 
-enum Trouble : uint { none, from_data, from_live_value, too_far, too_long, stray_write };
+enum Failure : uint { none, from_data, from_live_value, too_far, too_long, stray_write };
 
 // Buffers are given made-up addresses, from which their window follows by a shift.
 constexpr int window_bits = 44;
@@ -35,8 +35,8 @@ struct Tracker {
     uint max_tile;
     uint max_work;  // of one thread
     // The outcome of a stage.
-    uint trouble;
-    uint site;  // of the trouble, or else of the widest dependence
+    uint failure;
+    uint site;  // of the failure, or else of the widest dependence
     uint widest;
     ulong window;  // at that site
     ulong work;

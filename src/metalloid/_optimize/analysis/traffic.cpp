@@ -2,7 +2,6 @@
 
 #include "tracker.h"
 
-// These two as in traffic.py.
 struct Marks {
     ulong* bits[2];  // one for each byte of the views that are bound: read, then written
     long start, end;
@@ -23,9 +22,9 @@ EXPORT void __mt_spend(Walk* walk, uint work) {
     else walk->work_left -= work;
 }
 
-EXPORT void __mt_touch(Walk* walk, uint, int writes, ulong address, ulong bytes, uint doubt) {
+EXPORT void __mt_touch(Walk* walk, uint, int writes, ulong address, ulong bytes, uint taint) {
     const ulong number = (address >> window_bits) - first_window;
-    if (doubt || number >= walk->window_count || bytes >> window_bits) return void(walk->is_unknown = true);
+    if (taint || number >= walk->window_count || bytes >> window_bits) return void(walk->is_unknown = true);
     const Marks& marks = walk->windows[number];
     const long first = long(address % (1ul << window_bits)) - (1l << (window_bits - 1));
     if (first < marks.start || first + long(bytes) > marks.end) return void(walk->is_unknown = true);

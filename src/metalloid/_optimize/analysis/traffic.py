@@ -14,14 +14,14 @@ from .tracers import Tracer, build_trace
 
 _GLUE = Path(__file__).with_name("traffic.cpp")
 _COUNT = "__mt_count"
-_MOST_WORK = 1 << 31  # instructions to walk through: a second or two
+_MAX_WORK = 1 << 31  # instructions to walk through: a second or two
 
 
 class Traffic:
     """Counts for as long as its budget lasts."""
 
     def __init__(self) -> None:
-        self._work_left = _MOST_WORK
+        self._work_left = _MAX_WORK
         self._code: dict[Tracer, LoadedCode] = {}
         self._counted: dict[tuple[Tracer, bytes], int | None] = {}
 

@@ -1,20 +1,20 @@
-"""What becomes of the values that a function loads and computes."""
+"""Follows the values that a function loads and computes, so that the checker can tell a harmless read from a use."""
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from metalloid._msl.ir.accesses import Access
-from metalloid._msl.ir.module import LOCAL, Function, Instruction
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.module import Function
+from metalloid._msl.passes.symbols import BUILTIN_PREFIX
 
 from .provenance import Provenance
 
 _MOVES = {"phi", "select", "insertvalue", "extractvalue", "bitcast", "freeze"}
 _PACKING = {"zext", "trunc", "lshr", "shl", "and", "or"}  # how SROA takes apart and joins the parts of a copy
 _NOT_BITS = {"sitofp", "uitofp", "icmp", "getelementptr"}
-_VARYING = re.compile(r"@__mt_builtin_\w*(?:position|index)|= (?:atomicrmw|cmpxchg) ")
 _LEAST_CONSTANT = {"xor": 1 << 12, "mul": 1 << 12, "add": 1 << 28}  # that only a generator or a hash uses
 
 
@@ -28,7 +28,7 @@ class Dataflow:
         self._users: dict[str, list[Instruction]] = defaultdict(list)
         self._onward: dict[str, list[str]] = defaultdict(list)
         for instruction in function:
-            for name in LOCAL.findall(instruction.partition(" = ")[2] or instruction):
+            for name in instruction.uses:
                 self._users[name].append(instruction)
         previous = None
         for access in accesses:
@@ -36,8 +36,7 @@ class Dataflow:
             if root in private and access.instruction.result:
                 self._onward[contents(root)].append(access.instruction.result)
             elif root in private and access.instruction.opcode == "store":
-                for name in LOCAL.findall(access.instruction.operands[0]):
-                    self._onward[name].append(contents(root))
+                self._onward[access.instruction.operands[0].value].append(contents(root))
             elif root in private and previous and previous.instruction is access.instruction:
                 self._onward[contents(provenance.sole_root(previous.pointer))].append(contents(root))
             previous = access
@@ -67,9 +66,9 @@ class Dataflow:
         while len(opcodes) < 3 and len(users := self._users[str(value.result)]) == 1:
             value = users[0]
             opcodes.append(value.opcode)
-        return opcodes == ["and", "or", "store"] and value.operands[1] == f"ptr {access.pointer}"
+        return opcodes == ["and", "or", "store"] and value.pointer == access.pointer
 
-    def _spread(self, seeds: Iterable[str], stop: Collection[str] = ()) -> set[str]:
+    def _reached_from(self, seeds: Iterable[str], stop: Collection[str] = ()) -> set[str]:
         reached = set(seeds)
         pending = list(reached)
         while pending:
@@ -82,21 +81,27 @@ class Dataflow:
 
     def varying(self) -> set[str]:
         """The values that may differ between threads."""
-        return self._spread(str(each.result) for each in self._function if _VARYING.search(each))
+        return self._reached_from(str(each.result) for each in self._function if _varies(each))
 
     def is_stirred(self, seeds: Iterable[str]) -> bool:
         """Whether the bits of these integers are mixed as a random generator or a hash mixes them."""
-        reached = self._spread(seeds, _NOT_BITS)
+        reached = self._reached_from(seeds, _NOT_BITS)
         users = [user for name in reached for user in self._users[name]]
         shifted = {user.result for user in users if user.opcode in ("shl", "lshr", "ashr")}
         for user in (user for user in users if user.opcode in _LEAST_CONSTANT):
-            operands = [operand.split()[-1] for operand in user.operands]
+            operands = [operand.value for operand in user.operands]
             if user.opcode == "xor" and reached.issuperset(operands) and shifted.intersection(operands):
                 return True
             constants = (abs(int(each)) for each in operands if each.removeprefix("-").isdigit())
             if any(constant >= _LEAST_CONSTANT[user.opcode] and constant % 2 for constant in constants):
                 return True
         return False
+
+
+def _varies(instruction: Instruction) -> bool:
+    if instruction.calls(BUILTIN_PREFIX):
+        return "position" in str(instruction.callee) or "index" in str(instruction.callee)
+    return instruction.opcode in ("atomicrmw", "cmpxchg")
 
 
 def contents(root: int) -> str:

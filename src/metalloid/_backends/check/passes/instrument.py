@@ -1,25 +1,24 @@
-"""Puts the checker's hooks into a thread's function. watched.py says when."""
+"""Puts a hook before every access, which gets its address and the argument or variable that it is derived from.
 
-from __future__ import annotations
+The hook gives back that address, or a dummy's if the access is out of bounds, so that the kernel can go on.
+"""
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
-from metalloid._backends.check.tables import CONSTANTS, Root, RootKind, Watched
-from metalloid._msl.ir.accesses import Access, accesses, source_position, value_of
-from metalloid._msl.ir.layout import leading_type, measure, stated_alignment, variable_type
-from metalloid._msl.ir.module import Function, Instruction, Module, instructions
+from metalloid._backends.check.tables import CONSTANTS, Root, RootKind
+from metalloid._msl.ir.accesses import Access, accesses
+from metalloid._msl.ir.instruction import Instruction, instructions
+from metalloid._msl.ir.layout import array_shape, measure, struct_members
+from metalloid._msl.ir.lines import source_position
+from metalloid._msl.ir.module import Function, Module
 from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, Slot
-from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD
+from metalloid._msl.passes.symbols import BARRIER_CALL, BUILTIN_PREFIX, SIMD_BARRIER_CALL, THREAD
 from metalloid._util import align_up
 
+from .build import CheckBuild
 from .dataflow import Dataflow, contents
 from .provenance import UNKNOWN, Provenance
-
-if TYPE_CHECKING:
-    from metalloid._msl.compiler import Entry
 
 KEEP = "__mt_check_keep"
 
@@ -51,20 +50,30 @@ declare ptr @{BUILTIN_PREFIX}frame(ptr) nounwind willreturn speculatable memory(
 """
 
 
-class Instrumenter:
-    def __init__(
-        self, entry: Entry, module: Module, slots: Sequence[Slot], local_names: Sequence[str]
-    ) -> None:
-        self._entry, self._module, self._local_names = entry, module, local_names
-        self._watched = Watched(places=[(entry.signature.file, entry.signature.line)])
-        self._roots = self._watched.roots
+def instrument(build: CheckBuild) -> None:
+    _Instrumenter(build).run()
+
+
+def make_hooks_impure(build: CheckBuild) -> None:
+    """From here on, every hook that is left must run."""
+    declarations = build.module.declarations
+    for name, line in declarations.items():
+        if name.startswith("__mt_check_"):
+            declarations[name] = line[: line.rindex(")") + 1]
+
+
+class _Instrumenter:
+    def __init__(self, build: CheckBuild) -> None:
+        self._entry, self._module, self._local_names = build.entry, build.module, build.local_names
+        self._tables = build.check_tables
+        self._roots = self._tables.roots
         self._bases: dict[int, str] = {}
         self._texels: dict[int, int] = {}
         self._numbers = itertools.count()
-        self._add_arguments(slots)
+        self._add_arguments(build.slots)
         self._add_variables()
 
-    def run(self) -> Watched:
+    def run(self) -> None:
         functions = [
             f for f in self._module.functions.values() if f.name == THREAD or f.name.startswith("msl.")
         ]
@@ -76,7 +85,6 @@ class Instrumenter:
             self._instrument(function, roots, [other.name for other in functions if other.name != THREAD])
         addresses = [f"ptr {base}" for base in shared if base.startswith("@")]
         self._module.add(f"{_HOOKS}@{CONSTANTS} = constant [{len(addresses)} x ptr] [{', '.join(addresses)}]")
-        return self._watched
 
     def _add_root(self, base: str | None, root: Root) -> int:
         self._roots.append(root)
@@ -104,31 +112,30 @@ class Instrumenter:
         extract = self._entry.extract
         for variable, offset in self._entry.threadgroup_variables:
             name = variable.declared.name if variable.declared else None
-            element = self._element_size(
-                extract.module, variable_type(extract.module.variables[variable.symbol])
-            )
+            element = self._element_size(extract.module, extract.module.variables[variable.symbol].type)
             root = Root("threadgroup", name or "", size=variable.size, element=element, offset=offset)
             self._add_root(f"%own.{variable.symbol}", root)
         for symbol, line in self._module.variables.items():
             unit, original = extract.origins.get(symbol, (None, ""))
             name = unit.variable_name(original) if unit else ""
-            type_ = variable_type(line)
+            type_ = line.type
             size, element = measure(self._module, type_)[0], self._element_size(self._module, type_)
-            is_fixed = bool(re.match(r"\S+ = (?:\w+ )*constant ", line))
             self._add_root(
-                f"@{symbol}", Root("constant", name, size=size, element=element, is_fixed=is_fixed)
+                f"@{symbol}", Root("constant", name, size=size, element=element, is_fixed=line.is_constant)
             )
 
     @staticmethod
     def _element_size(module: Module, type_: str) -> int:
         """Of the innermost array, or of a class that holds nothing but an array."""
-        definition = module.body_of(type_) if type_.startswith("%") else ""
-        if definition.startswith("{ [") and definition == f"{{ {leading_type(definition[2:])} }}":
-            type_ = definition[2:-2]
-        return measure(module, re.sub(r"^(?:\[\d+ x )+", "", type_).rstrip("]"))[0] or 1
+        members = struct_members(module, type_) or []
+        if len(members) == 1 and array_shape(members[0]):
+            type_ = members[0]
+        while shape := array_shape(type_):
+            type_ = shape[1]
+        return measure(module, type_)[0] or 1
 
     def _place(self, instruction: str) -> int:
-        return self._watched.place(source_position(self._module, instruction))
+        return self._tables.place(source_position(self._module, instruction))
 
     def _instrument(self, function: Function, roots: dict[str, int], callees: Sequence[str]) -> None:
         locals_ = self._add_locals(function)
@@ -150,12 +157,12 @@ class Instrumenter:
         self._move_to_frame(function, {name: self._roots[locals_[name]] for name in framed})
 
     def _add_locals(self, function: Function) -> dict[str, int]:
-        kept = (call.arguments for call in function if KEEP in call)
-        names = {value_of(array): self._local_names[int(value_of(number))] for array, number in kept}
-        function.rewrite(lambda call: [] if KEEP in call else None)
+        kept = (call.operands for call in function if call.callee == KEEP)
+        names = {array.value: self._local_names[int(number.value)] for array, number in kept}
+        function.rewrite(lambda call: [] if call.callee == KEEP else None)
         found = {}
-        for alloca in (instruction for instruction in function if " = alloca " in instruction):
-            base, type_ = str(alloca.result), leading_type(alloca.body)
+        for alloca in (instruction for instruction in function if instruction.opcode == "alloca"):
+            base, type_ = str(alloca.result), alloca.allocated_type
             size, element = measure(self._module, type_)[0], self._element_size(self._module, type_)
             found[base] = self._add_root(base, Root("local", names.get(base, ""), size=size, element=element))
         return found
@@ -169,11 +176,10 @@ class Instrumenter:
                 "narrow": access.alignment < 4 or isinstance(access.size, str) or access.size % 4 > 0,
                 "atomic": access.kind == "atomic" and access.writes,
                 "scattered": access.kind == "atomic" and access.pointer in varying,
-                "integers": access.kind == "read"
-                and not re.search(r"load (float|half|ptr)", access.instruction),
+                "integers": access.kind == "read" and access.instruction.type not in ("float", "half", "ptr"),
             }
             for root in provenance.roots_of(access.pointer) - {_TRUSTED}:
-                noted = self._watched.unknown_uses if root == UNKNOWN else self._roots[root].uses
+                noted = self._tables.unknown_uses if root == UNKNOWN else self._roots[root].uses
                 noted += (use for use, applies in uses.items() if applies and use not in noted)
                 if uses["integers"] and root != UNKNOWN and self._roots[root].kind == "buffer":
                     integers.setdefault(root, []).append(access.instruction.result or contents(root))
@@ -185,13 +191,13 @@ class Instrumenter:
         """Hooks, then the instruction with the pointers that they give: its own, or a dummy's."""
         instruction, lines = parts[0].instruction, []
         is_call = instruction.opcode == "call"
-        operands = instruction.arguments if is_call else instruction.operands
+        fields = instruction.arguments if is_call else instruction.fields
         name, size = f"%check.{next(self._numbers)}", str(parts[0].size)
         if isinstance(parts[0].size, str) and parts[0].size_type != "i64":
             lines.append(f"{name}.size = zext {parts[0].size_type} {size} to i64")
             size = f"{name}.size"
         for access in parts:
-            root, safe = provenance.sole_root(access.pointer), f"{name}.{access.operand}"
+            root, safe = provenance.sole_root(access.pointer), f"{name}.{access.field}"
             kind = self._roots[root].kind if root >= 0 else None
             if root == _TRUSTED or kind == "descriptor":
                 return [instruction]
@@ -210,18 +216,17 @@ class Instrumenter:
                     lines.append(f"{origin} = call i32 @__mt_check_origin(ptr {loaded}, {span})")
                 arguments = f"ptr {access.pointer}, i32 {origin}, i64 {size}, i32 {site}"
                 lines.append(f"{safe} = call ptr @__mt_check_{access.kind}({arguments})")
-            head, _, tail = operands[access.operand].rpartition(access.pointer)
-            operands[access.operand] = f"ptr {safe}" if is_call else f"{head}{safe}{tail}"
+            head, _, tail = fields[access.field].rpartition(access.pointer)
+            fields[access.field] = f"ptr {safe}" if is_call else f"{head}{safe}{tail}"
             if not isinstance(access.size, int) or access.size > _DUMMY_BYTES:
                 lines.append(f"{safe}.fits = icmp eq ptr {safe}, {access.pointer}")
-                lines.append(f"{safe}.length = select i1 {safe}.fits, {operands[2]}, {access.size_type} 0")
-                operands[2] = f"{access.size_type} {safe}.length"
+                lines.append(f"{safe}.length = select i1 {safe}.fits, {fields[2]}, {access.size_type} 0")
+                fields[2] = f"{access.size_type} {safe}.length"
         if is_call:
-            return [*lines, f"call void @{instruction.callee}({', '.join(operands)})"]
+            return [*lines, f"call void @{instruction.callee}({', '.join(fields)})"]
         if parts[0].kind != "atomic":
-            operands[2:] = ["align 1"]  # so that a misaligned access does not fault
-        result = f"{instruction.result} = " if instruction.result else ""
-        return [*lines, f"{result}{instruction.opcode} {', '.join(operands)}"]
+            fields[2:] = ["align 1"]  # so that a misaligned access does not fault
+        return [*lines, instruction.with_fields(fields)]
 
     def _site(self, access: Access, dataflow: Dataflow) -> int:
         instruction = access.instruction
@@ -230,7 +235,9 @@ class Instrumenter:
             needs_value = not dataflow.is_written_back(access)
             return site | _READS * needs_value | _ONLY_COPIED * dataflow.is_only_copied(access)
         is_used = dataflow.is_used(instruction)
-        only_writes = instruction.opcode in ("store", "call") or (" xchg " in instruction and not is_used)
+        only_writes = instruction.opcode in ("store", "call") or (
+            instruction.predicate == "xchg" and not is_used
+        )
         return site | _WRITES * access.writes | _READS * (not only_writes) | _RESULT_USED * is_used
 
     def _check_in_place(self, safe: str, pointer: str, root: int, size: str, site: int) -> list[str]:
@@ -250,20 +257,21 @@ class Instrumenter:
 
     def _with_place(self, instruction: Instruction, callees: Sequence[str]) -> list[str] | None:
         """Tells the hooks other than those of accesses where they stand."""
-        if instruction.startswith("fence "):
+        if instruction.opcode == "fence":
             return ["call void @__mt_check_fence()"]
-        if "call " not in instruction or instruction.opcode != "call":
+        if instruction.opcode != "call":
             return None
         callee, name = instruction.callee, f"%check.{next(self._numbers)}"
-        if callee in ("__mt_barrier", "__mt_simd_barrier"):
+        if callee in (BARRIER_CALL, SIMD_BARRIER_CALL):
             return [
                 f"{name} = or {instruction.arguments[0]}, {self._place(instruction) << 8 | _IS_BARRIER}",
                 f"call void @{callee}(i32 {name}){instruction.attachments}",
             ]
         if callee in ("__mt_check_fast", "__mt_check_member"):
-            return [instruction.replace("i32 0)", f"i32 {self._place(instruction)})")]
-        if callee is None and (pointer := re.search(r" (%[-\w$.]+|null|undef|poison)\(", instruction)):
-            return list(self._guard_call(name, pointer[1], instruction, callees))
+            arguments = ", ".join([*instruction.arguments[:-1], f"i32 {self._place(instruction)}"])
+            return [f"call void @{callee}({arguments}){instruction.attachments}"]
+        if pointer := instruction.called_pointer:
+            return list(self._guard_call(name, pointer, instruction, callees))
         return None
 
     def _guard_call(
@@ -279,27 +287,27 @@ class Instrumenter:
     def _move_to_frame(self, function: Function, moved: dict[str, Root]) -> None:
         """A function that is left beside the thread's is recursive, and takes its frame from a stack."""
         places, end = {}, 0
-        for alloca in (each for each in function if " = alloca " in each and each.result in moved):
+        for alloca in (each for each in function if each.opcode == "alloca" and each.result in moved):
             base = str(alloca.result)
-            offset = align_up(end + _RED_ZONE, stated_alignment(alloca))
+            offset = align_up(end + _RED_ZONE, alloca.alignment)
             places[base], end = offset, offset + moved[base].size
             moved[base].offset = offset if function.name == THREAD else -1
         size = align_up(end + _RED_ZONE, 256) if moved else 0
 
         def edit(instruction: Instruction) -> list[str] | None:
-            if " = alloca " in instruction and instruction.result in places:
+            if instruction.opcode == "alloca" and instruction.result in places:
                 return [
                     f"{instruction.result} = getelementptr i8, ptr %frame, i64 {places[instruction.result]}"
                 ]
-            if "@llvm.lifetime." in instruction and value_of(instruction.arguments[-1]) in places:
+            if instruction.calls("llvm.lifetime.") and instruction.operands[-1].value in places:
                 return []
-            if instruction.startswith("ret ") and function.name != THREAD:
+            if instruction.opcode == "ret" and function.name != THREAD:
                 return ["call void @__mt_check_leave(ptr %frame)", instruction]
             return None
 
         function.rewrite(edit)
         if function.name == THREAD:
-            self._watched.frame_bytes = size
+            self._tables.frame_bytes = size
             start = f"%frame = call ptr @{BUILTIN_PREFIX}frame(ptr %thread)"
         else:
             place = next(filter(None, map(self._place, function)), 0)

@@ -5,21 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from metalloid._msl.ir.accesses import pointer_of, value_of
-from metalloid._msl.ir.module import LOCAL, Function, Instruction, instructions, mentioned_globals
-from metalloid._msl.ir.pointers import derived_from, incoming
-from metalloid._msl.passes.thread import BUILTIN_PREFIX
+from metalloid._msl.ir.accesses import BULK_ACCESSES
+from metalloid._msl.ir.instruction import Instruction, instructions
+from metalloid._msl.ir.module import Function
+from metalloid._msl.ir.pointers import derived_from
+from metalloid._msl.ir.syntax import mentioned_globals
+from metalloid._msl.passes.symbols import BUFFER, UNCHANGING
 
 UNKNOWN = -1  # the pointer was loaded, returned by a call or made from an integer
 
-_IDENTITIES = (f"{BUILTIN_PREFIX}buffer", f"{BUILTIN_PREFIX}unchanging")
 _NO_POINTERS = ("null", "undef", "poison", "zeroinitializer")
 _KEEP_NO_POINTER = ("load", "icmp", "alloca", "atomicrmw", "cmpxchg")
 
 
 def _sources_of(instruction: Instruction) -> list[str]:
-    if instruction.opcode == "call" and instruction.callee in _IDENTITIES:
-        return [value_of(instruction.arguments[0])]
+    if instruction.callee in (BUFFER, UNCHANGING):
+        return [instruction.operands[0].value]
     return derived_from(instruction)
 
 
@@ -28,9 +29,7 @@ class Provenance:
 
     def __init__(self, function: Function, roots: Mapping[str, int], holds: Mapping[int, int]) -> None:
         self._function, self._roots = function, roots
-        self._definitions = {
-            each.partition(" = ")[0]: each for each in function if each[0] == "%" and "ptr" in each
-        }
+        self._definitions = function.definitions()
         self._sources: dict[str, list[str]] = {}
         self._loaded: dict[str, int] = {}
         self._found: dict[str, frozenset[int]] = {}
@@ -39,8 +38,8 @@ class Provenance:
             if name not in roots and (sources := _sources_of(instruction)):
                 self._sources[name] = sources
         for name, instruction in self._definitions.items():
-            if instruction.opcode == "load" and instruction.body.startswith("ptr,"):
-                holder = self.sole_root(pointer_of(instruction))
+            if instruction.opcode == "load" and instruction.type == "ptr":
+                holder = self.sole_root(instruction.pointer)
                 if holder in holds:
                     self._loaded[name] = holds[holder]
         self._found.clear()
@@ -84,16 +83,16 @@ class Provenance:
         """The roots that an access may reach without this function knowing which it is."""
         found: set[int] = set()
         for instruction in self._function:
-            if "ptr " not in instruction or (opcode := instruction.opcode) in _KEEP_NO_POINTER:
+            if (opcode := instruction.opcode) in _KEEP_NO_POINTER:
                 continue
             name = instruction.result
             if name in self._sources:
                 if opcode in ("phi", "select") and len(self.roots_of(name)) > 1:
                     found |= self.roots_of(name)
-            elif not (instruction.callee or "").startswith(("llvm.mem", "llvm.lifetime")):
-                text = instruction.operands[0] if opcode == "store" else instruction.body
-                for value in LOCAL.findall(text):
-                    found |= self.roots_of(value)
+            elif not instruction.calls(*BULK_ACCESSES, "llvm.lifetime"):
+                for operand in instruction.operands[: 1 if opcode == "store" else None]:
+                    if operand.type == "ptr":
+                        found |= self.roots_of(operand.value)
         return found
 
     def root_operand(self, pointer: str) -> str:
@@ -115,7 +114,7 @@ class Provenance:
                 continue
             merge = self._definitions[name]
             if merge.opcode == "phi":
-                pairs = ", ".join(f"[ {operand(value)}, %{label} ]" for value, label in incoming(merge))
+                pairs = ", ".join(f"[ {operand(value)}, %{label} ]" for value, label in merge.incoming)
                 self._carriers[name] = [f"{name}.root = phi i32 {pairs}"]
             else:
                 first, second = map(operand, self._sources[name])

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from metalloid._msl.ir.module import Instruction
+from metalloid._msl.ir.instruction import Instruction
 
 
 class Way(NamedTuple):

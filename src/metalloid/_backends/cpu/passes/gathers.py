@@ -4,29 +4,25 @@ That is often so where LLVM cannot know it: in a sort or a scan whose stride is 
 edge. Looking costs a few instructions, and a gather or a scatter several for each lane.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 
-from metalloid._msl.ir.accesses import value_of
-from metalloid._msl.ir.layout import leading_type, measure
-from metalloid._msl.ir.module import Block, Function, Instruction, Module, instructions
+from metalloid._msl.ir.instruction import Instruction, element_type, instructions, vector_shape
+from metalloid._msl.ir.layout import measure
+from metalloid._msl.ir.module import Block, Function, Module
 
+from .build import CpuBuild
 from .gather_paths import Lanes, Way
 
-_SCATTERED = re.compile(r"llvm\.masked\.(gather|scatter)\.(v(\d+)\w+)\.v\d+p0")
-_INDEXED = re.compile(r"getelementptr (?:(?:inbounds|nuw|nusw) )*([^,]+), ptr (\S+), <\d+ x i64> (%\S+)$")
-_WIDENED = re.compile(r"([sz]ext) (?:nneg )?<\d+ x i32> (\S+) to ")
 
-
-def try_nearby(module: Module, *, has_avx512: bool) -> None:
+def version_gathers(build: CpuBuild) -> None:
+    module, has_avx512 = build.module, "+avx512f" in build.processor.features.split(",")
     for function in module.functions.values():
-        if _SCATTERED.search(function.source):
-            definitions = {each.result: each for each in function}
-            for block in list(function.blocks):
-                for index in reversed(range(len(block.instructions))):
-                    name = f"lanes{len(function.blocks)}"
-                    if access := _read_access(module, block.instructions[index], definitions, f"%{name}"):
-                        _branch(function, block, index, access.ways(has_avx512), access)
+        definitions = function.definitions()
+        for block in list(function.blocks):
+            for index in reversed(range(len(block.instructions))):
+                name = f"lanes{len(function.blocks)}"
+                if access := _read_access(module, block.instructions[index], definitions, f"%{name}"):
+                    _branch(function, block, index, access.ways(has_avx512), access)
 
 
 def _branch(function: Function, block: Block, index: int, ways: Sequence[Way], access: Lanes) -> None:
@@ -49,17 +45,19 @@ def _branch(function: Function, block: Block, index: int, ways: Sequence[Way], a
 
 
 def _read_access(
-    module: Module, call: Instruction, definitions: Mapping[str | None, Instruction], name: str
+    module: Module, call: Instruction, definitions: Mapping[str, Instruction], name: str
 ) -> Lanes | None:
     """Only of an array's elements by 32-bit indices, since comparing whole addresses would cost too much."""
-    found = _SCATTERED.fullmatch(call.callee or "")
-    if not found:
+    if not call.calls("llvm.masked.gather.", "llvm.masked.scatter."):
         return None
-    pointers, mask, data = call.arguments if call.result else (*call.arguments[1:], call.arguments[0])
-    element = leading_type(data)[1:-1].partition(" x ")[2]
-    indexed = _INDEXED.search(definitions.get(value_of(pointers), ""))
-    widened = indexed and _WIDENED.search(definitions.get(indexed[3], ""))
-    if not indexed or not widened or measure(module, element)[0] != measure(module, indexed[1])[0]:
+    pointers, mask, data = call.operands if call.result else (*call.operands[1:], call.operands[0])
+    gep = definitions[pointers.value].gep if pointers.value in definitions else None
+    if not gep or gep.base.type != "ptr" or len(gep.indices) != 1 or gep.indices[0].value not in definitions:
         return None
-    operands = indexed[2], widened[1], widened[2], value_of(mask), value_of(data)
-    return Lanes(name, call, found[2], int(found[3]), element, *operands)
+    widened, shape = definitions[gep.indices[0].value], vector_shape(data.type)
+    if widened.opcode not in ("sext", "zext") or element_type(widened.operands[0].type) != "i32":
+        return None
+    if not shape or measure(module, shape[1])[0] != measure(module, gep.type)[0]:
+        return None
+    operands = gep.base.value, widened.opcode, widened.operands[0].value, mask.value, data.value
+    return Lanes(name, call, str(call.callee).split(".")[3], *shape, *operands)

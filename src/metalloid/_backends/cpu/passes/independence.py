@@ -11,10 +11,9 @@ from metalloid._msl.ir.accesses import Access, accesses
 from metalloid._msl.ir.cfg import edges_of, postorder
 from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.pointers import Pointers
-from metalloid._msl.passes.rendezvous import RENDEZVOUS
-from metalloid._msl.passes.thread import THREAD
+from metalloid._msl.passes.symbols import RENDEZVOUS, THREAD
 
-_MOST_ACCESSES = 300
+_MAX_ACCESSES = 300
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class _Parted:
     writes: bool
 
 
-def order_cannot_show(module: Module) -> bool:
+def threads_may_vectorise(module: Module) -> bool:
     function = module.functions[THREAD]
     pointers = Pointers(function)
     steps: dict[str, list[tuple[int, _Touch | None]]] = {
@@ -42,7 +41,7 @@ def order_cannot_show(module: Module) -> bool:
         for block in function.blocks
     }
     found = [each for each in accesses(function, module) if pointers.origins(each.pointer) != {"%arguments"}]
-    if len(found) > _MOST_ACCESSES:
+    if len(found) > _MAX_ACCESSES:
         return False
     for access in found:
         steps[access.block.label].append((access.index, _touch(pointers, access)))

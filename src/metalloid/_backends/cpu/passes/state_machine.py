@@ -7,43 +7,37 @@ Values that live across a rendezvous are kept in `frames`, one array of MAX_THRE
 the threads can be vectorised. What follows from arguments and built-ins alone is computed again instead.
 """
 
-import re
-from dataclasses import dataclass
-
-from metalloid._msl.ir.accesses import pointer_of
 from metalloid._msl.ir.cfg import edges_of, postorder
-from metalloid._msl.ir.layout import leading_type, measure, stated_alignment
-from metalloid._msl.ir.module import LOCAL, SPECULATABLE, Block, Function, Instruction, Module, instructions
-from metalloid._msl.passes.rendezvous import RENDEZVOUS
-from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD, constant_offsets
+from metalloid._msl.ir.instruction import SPECULATABLE, Instruction, instructions
+from metalloid._msl.ir.layout import measure
+from metalloid._msl.ir.module import Block, Function, Module
+from metalloid._msl.ir.pointers import Pointers
+from metalloid._msl.passes.symbols import BUILTIN_PREFIX, RENDEZVOUS, THREAD
+from metalloid._msl.passes.thread import ThreadBuild
 from metalloid._msl.toolchain import llvm
 from metalloid._util import align_up
 
-FINISHED = 0xFFFF  # as in cpu/resumable.cpp and check/hooks.h
+FINISHED = 0xFFFF
 MAX_THREADS = 1024
 _RESUME = "__mt_resume"
 _CHEAP = SPECULATABLE | {"getelementptr"}
 _PARAMETERS = {"%arguments", "%thread", "%threadgroup"}
 
 
-@dataclass(frozen=True)
-class Resumable:
-    module: Module
-    frame_bytes: int
-
-
-def make_resumable(module: Module, target: llvm.Machine, operations: list[int]) -> Resumable:
-    """`module` has had its rendezvous numbered, and is used up."""
-    function = module.functions[THREAD]
+def make_resumable(build: ThreadBuild) -> None:
+    """The rendezvous have been numbered."""
+    if not build.operations:
+        return
+    function = build.module.functions[THREAD]
     _isolate_rendezvous(function)
     local_memory = _hoist_invariants(function)
     # With every value that crosses a block in a stack slot of its own, saving one is a load and a store.
-    module = Module.parse(str(llvm.run_passes(llvm.link(target, str(module)), target, "register_to_memory")))
+    module = llvm.transform(build.module, build.target, "register_to_memory")
     function = module.functions.pop(THREAD)
     frames = _Frames(module)
     entry = function.blocks[0]
-    slots = {str(i.result): leading_type(i.body) for i in entry.instructions if i.opcode == "alloca"}
-    recomputed = {pointer_of(i) for i in entry.instructions if i.opcode == "store"}
+    slots = {str(i.result): i.allocated_type for i in entry.instructions if i.opcode == "alloca"}
+    recomputed = {i.pointer for i in entry.instructions if i.opcode == "store"}
     saved = {name: type_ for name, type_ in slots.items() if name not in recomputed | local_memory}
     live = _live_slots(function, set(saved))
 
@@ -61,19 +55,18 @@ def make_resumable(module: Module, target: llvm.Machine, operations: list[int]) 
     def finish(instruction: Instruction) -> list[str] | None:
         if instruction.opcode == "alloca" and instruction.result in local_memory:
             return frames.local_memory(instruction)
-        if "@llvm.lifetime." in instruction:
+        if instruction.calls("llvm.lifetime."):
             return []
-        return [f"ret i32 {FINISHED}"] if instruction.startswith("ret void") else None
+        return [f"ret i32 {FINISHED}"] if instruction.opcode == "ret" and not instruction.operands else None
 
     function.rewrite(finish)
     function.header = (
         f"define i32 @{_RESUME}(ptr %arguments, ptr %thread, ptr %threadgroup, i32 %number, ptr %frames, "
-        "i64 %index) nounwind alwaysinline" + "".join(re.findall(r" !dbg !\d+", function.header))
+        "i64 %index) nounwind alwaysinline" + (f" !dbg {function.debug_node}" if function.debug_node else "")
     )
     module.functions[_RESUME] = function
-    module.add(_sweeps(operations))
-    promoted = llvm.run_passes(llvm.link(target, str(module)), target, "sroa")
-    return Resumable(Module.parse(str(promoted)), frames.size)
+    module.add(_sweeps(build.operations))
+    build.module, build.frame_bytes = llvm.transform(module, build.target, "sroa"), frames.size
 
 
 def _isolate_rendezvous(function: Function) -> None:
@@ -81,7 +74,7 @@ def _isolate_rendezvous(function: Function) -> None:
         start = 1 if block.label.startswith("wait.") else 0
         for index, instruction in enumerate(block.instructions[start:], start):
             if instruction.callee == RENDEZVOUS:
-                number = instruction.arguments[1].split()[-1]
+                number = instruction.operands[1].value
                 function.split(function.split(block, index, f"wait.{number}"), 1, f"after.{number}")
                 break
 
@@ -89,17 +82,15 @@ def _isolate_rendezvous(function: Function) -> None:
 def _hoist_invariants(function: Function) -> set[str]:
     """Moves them, and the local arrays, whose names it gives, to a new entry block that every resumption runs."""
     blocks = {block.label: block for block in function.blocks}
-    in_arguments = constant_offsets(function, "%arguments")
+    pointers = Pointers(function)
     invariant, local_memory, hoisted = set(_PARAMETERS), set(), []
     for label in reversed(postorder(edges_of(function), function.blocks[0].label)):
         kept = []
         for instruction in blocks[label].instructions:
             opcode = instruction.opcode
-            operands = {name for name in LOCAL.findall(instruction.body) if not name.startswith("%type.")}
-            pure = opcode in _CHEAP or (instruction.callee or "").startswith(BUILTIN_PREFIX)
-            pure = (
-                pure or opcode == "alloca" or (opcode == "load" and pointer_of(instruction) in in_arguments)
-            )
+            operands = {name for name in instruction.uses if not name.startswith("%type.")}
+            pure = opcode in _CHEAP or instruction.calls(BUILTIN_PREFIX)
+            pure = pure or opcode == "alloca" or pointers.argument_offset(instruction) is not None
             if pure and operands <= invariant:
                 invariant.add(str(instruction.result))
                 hoisted.append(instruction)
@@ -122,7 +113,7 @@ def _live_slots(function: Function, slots: set[str]) -> dict[str, set[str]]:
         live[block.label], written[block.label] = set(), set()
         for instruction in block.instructions:
             opcode = instruction.opcode
-            if opcode in ("load", "store") and (slot := pointer_of(instruction)) in slots:
+            if opcode in ("load", "store") and (slot := instruction.pointer) in slots:
                 if opcode == "store":
                     written[block.label].add(slot)
                 elif slot not in written[block.label]:
@@ -157,7 +148,7 @@ class _Frames:
         return self._element(result, self._offsets[slot], stride)
 
     def local_memory(self, alloca: Instruction) -> list[str]:
-        stride = align_up(measure(self._module, leading_type(alloca.body))[0], stated_alignment(alloca))
+        stride = align_up(measure(self._module, alloca.allocated_type)[0], alloca.alignment)
         return self._element(str(alloca.result), self._reserve(stride), stride)
 
     @staticmethod

@@ -6,58 +6,61 @@
 Metal promises no order among threads, so one thread's loads may come before another's stores.
 """
 
-import re
-
-from metalloid._msl.ir.accesses import Access, accesses
+from metalloid._backends.cuda.shapes import Form
+from metalloid._msl.ir.accesses import BULK_ACCESSES, Access, accesses
 from metalloid._msl.ir.cfg import has_loops, structure_of
-from metalloid._msl.ir.layout import leading_type
-from metalloid._msl.ir.module import Function, Instruction, Module, instructions
+from metalloid._msl.ir.instruction import Instruction, instructions
+from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.pointers import Pointers
-from metalloid._msl.passes.thread import BUILTIN_PREFIX, THREAD
+from metalloid._msl.passes.symbols import BUILTIN_PREFIX, THREAD
+from metalloid._msl.passes.thread import has_local_memory, uses_groups
 
-_MOST_FETCHED = 8  # as in fetched.h
-_PLACE_BYTES = 16  # a thread that loads so wide a vector is quicker left alone
-_MOST_BYTES = 32  # a thread that loads more keeps the memory busy by itself
+from .build import CudaBuild
+
+MAX_FETCHED = 8
+PLACE_BYTES = 16  # a thread that loads so wide a vector is quicker left alone
+_MAX_BYTES = 32  # a thread that loads more keeps the memory busy by itself
+_MAX_COARSE_INSTRUCTIONS = 250
 
 
-def split_off_loads(module: Module) -> bool:
-    """The thread must not use `%threadgroup`. False, with nothing changed, if it loops or loads too much."""
+def hoist_loads(build: CudaBuild) -> None:
+    """For the forms that run several threads on one CUDA thread, unless the thread loops or loads too much."""
+    module, function = build.module, build.module.functions[THREAD]
+    is_coarse = build.form == Form.COARSE and len(function) <= _MAX_COARSE_INSTRUCTIONS
+    if build.privatized or (is_coarse and not build.operations and not uses_groups(module)):
+        build.fetches = not has_loops(function) and not has_local_memory(module) and _split(module)
+
+
+def _split(module: Module) -> bool:
     function = module.functions[THREAD]
-    if has_loops(function):
-        return False
     loads = _first_loads(module, [part for part in structure_of(function) if isinstance(part, str)])
-    if len(loads) > _MOST_FETCHED or sum(int(load.size) for load in loads) > _MOST_BYTES:
+    if len(loads) > MAX_FETCHED or sum(int(load.size) for load in loads) > _MAX_BYTES:
         return False
-    if any(max(int(load.size), load.alignment) >= _PLACE_BYTES for load in loads):
+    if any(max(int(load.size), load.alignment) >= PLACE_BYTES for load in loads):
         return False
     places = {load.instruction: f"%fetched.{number}" for number, load in enumerate(loads)}
     prologue = instructions(
         *(
-            f"{place} = getelementptr inbounds i8, ptr %threadgroup, i64 {number * _PLACE_BYTES}"
+            f"{place} = getelementptr inbounds i8, ptr %threadgroup, i64 {number * PLACE_BYTES}"
             for number, place in enumerate(places.values())
         )
     )
 
     def fetch(instruction: Instruction) -> list[str] | None:
         if instruction in places:
-            type_ = leading_type(instruction.body)
-            return [instruction, f"store {type_} {instruction.result}, ptr {places[instruction]}"]
+            return [instruction, f"store {instruction.type} {instruction.result}, ptr {places[instruction]}"]
         return None
 
     def finish(instruction: Instruction) -> list[str] | None:
         if instruction in places:
-            return [
-                f"{instruction.result} = load {leading_type(instruction.body)}, ptr {places[instruction]}"
-            ]
+            return [f"{instruction.result} = load {instruction.type}, ptr {places[instruction]}"]
         return None
 
-    # Parsed anew, the copy has the same names, since none of them is a number any more.
-    fetcher = Function(str(function).replace(f"@{THREAD}(", "@__mt_fetch(", 1))
+    fetcher = function.copy("__mt_fetch")
     for number, block in enumerate(list(fetcher.blocks)):
         for index, instruction in enumerate(block.instructions):
             if _has_effect(instruction):
-                fetcher.split(block, index, f"unfetched.{number}")
-                block.instructions[-1] = Instruction("ret void")
+                fetcher.end_at(block, index, f"unfetched.{number}")
                 break
     for each, edit in ((fetcher, fetch), (function, finish)):
         each.rewrite(edit)
@@ -68,13 +71,10 @@ def split_off_loads(module: Module) -> bool:
 
 def _has_effect(instruction: Instruction) -> bool:
     if instruction.opcode == "call":
-        callee = instruction.callee or ""
-        return not callee.startswith((BUILTIN_PREFIX, "llvm.")) or callee.startswith(
-            ("llvm.mem", "llvm.trap")
+        return not instruction.calls(BUILTIN_PREFIX, "llvm.") or instruction.calls(
+            *BULK_ACCESSES, "llvm.trap"
         )
-    if instruction.opcode == "load":
-        return bool(re.match("atomic |volatile ", instruction.body))
-    return instruction.opcode in ("store", "atomicrmw", "cmpxchg", "fence")
+    return instruction.opcode == "store" or instruction.is_atomic or "volatile" in instruction.flags
 
 
 def _first_loads(module: Module, order: list[str]) -> list[Access]:

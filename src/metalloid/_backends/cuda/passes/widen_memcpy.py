@@ -1,8 +1,8 @@
-"""Copies of structs, for NVPTX, which would move them in narrow pieces or byte by byte."""
+"""Moves each copy of a struct in the widest pieces that its alignment allows. NVPTX would move narrow ones."""
 
-import re
-
-from metalloid._msl.ir.module import Instruction, Module
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.syntax import stated_alignment
+from metalloid._msl.passes.pipeline import Build
 
 _MAX_UNROLLED = 32
 _UNITS = {16: "<4 x i32>", 8: "<2 x i32>", 4: "i32", 2: "i16"}
@@ -25,28 +25,23 @@ exit:
 """
 
 
-def widen_copies(module: Module) -> None:
-    """Moves each in the widest pieces that its alignment allows."""
+def widen_memcpy(build: Build) -> None:
+    module = build.module
     loops: set[int] = set()
     count = 0
 
     def widen(call: Instruction) -> list[str] | None:
         nonlocal count
-        if not (call.callee or "").startswith("llvm.memcpy.p0.p0"):
+        if not call.calls("llvm.memcpy.p0.p0"):
             return None
-        *pointers, length, volatile = call.arguments
-        size = length.split()[-1]
-        stated = [
-            re.search(r" align (\d+) (?:dereferenceable\(\d+\) )?(.*)", pointer) for pointer in pointers
-        ]
-        if not size.isdigit() or volatile != "i1 false" or not stated[0] or not stated[1]:
+        (_, target), (_, source), length, volatile = call.operands
+        if (size := length.integer) is None or volatile.integer:
             return None
-        target, source = stated[0][2], stated[1][2]
-        alignment = min(int(stated[0][1]), int(stated[1][1]))
-        unit = next((unit for unit in _UNITS if unit <= alignment and int(size) % unit == 0), None)
+        alignment = min(map(stated_alignment, call.arguments[:2]))
+        unit = next((unit for unit in _UNITS if unit <= alignment and size % unit == 0), None)
         if unit is None:
             return None
-        pieces, type_ = int(size) // unit, _UNITS[unit]
+        pieces, type_ = size // unit, _UNITS[unit]
         if pieces > _MAX_UNROLLED:
             loops.add(unit)
             return [f"call void @copy.{unit}(ptr {target}, ptr {source}, i64 {pieces})"]

@@ -9,7 +9,7 @@ enum class access { sample, read, write, read_write };  // in the order of _msl/
 enum memory_coherence { memory_coherence_threadgroup, memory_coherence_device };
 
 // The square of the most texels that lie between a pixel's sample and its neighbours'. A draw defines this where it
-// shades in quads (see stages/). Elsewhere it gives 1, which is level 0.
+// shades in quads (see draw/). Elsewhere it gives 1, which is level 0.
 float __fragment_squared_step(float x, float y, float z);
 
 // No texture is sparse, so every texel is resident.

@@ -48,7 +48,6 @@ template <int N> struct gradient {
     __MT_FUNC constexpr gradient(vec<float, N> dPdx, vec<float, N> dPdy) : dPdx(dPdx), dPdy(dPdy) {}
 };
 
-// As in _backends/linear.py.
 struct alignas(8) sampler_state {
     uchar address_modes[3] = {};
     uchar magnifies_linearly = 0, minifies_linearly = 0;

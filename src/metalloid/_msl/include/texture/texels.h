@@ -14,9 +14,9 @@ extern "C" __attribute__((const)) const void* __mt_builtin_unchanging(const void
 
 namespace metal::__mt::textures {
 
-enum class encoding : uchar { unorm, snorm, srgb, real, unsigned_integer, signed_integer };  // as in _formats.py
+enum class encoding : uchar { unorm, snorm, srgb, real, unsigned_integer, signed_integer };
 
-// As in _backends/linear.py. A null texture has no channels.
+// A null texture has no channels.
 struct texel_format {
     uchar channels = 0;
     uchar bits = 8;  // in a channel

@@ -1,5 +1,5 @@
 // Types that Metalloid does not implement. They are only declared, so that the other kernels of a file build.
-// reflection.py refuses, by name, a kernel that takes one.
+// reflect/kernels.py refuses, by name, a kernel that takes one.
 #pragma once
 
 #include "classes.h"

@@ -1,4 +1,4 @@
-"""Stands in for a device's back end while a profile is open, so that nothing need look for one otherwise."""
+"""The queue that a device's work goes through while a profile is open. It times each piece, and files a record."""
 
 from __future__ import annotations
 
@@ -7,67 +7,61 @@ from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequenc
 from functools import cached_property, partial
 from threading import get_ident
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._arguments.binding import Call
-from metalloid._arguments.routes import Route
 from metalloid._arguments.wording import counted
-from metalloid._backends.base import Backend, Replay
-from metalloid._backends.commands import Command, Dispatch, Image, Operation, Region
+from metalloid._backends.base import Backend, PreparedLaunch, Queue, Replay
+from metalloid._backends.commands import Dispatch, Image, Operation, Region
 from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, launches_in, work_of
-from metalloid._optimize.replay import PlannedReplay
 
 from .devices import stopwatch_of
 from .records import Record, Span, Waited
 
 if TYPE_CHECKING:
-    from metalloid._kernel import Kernel
-
     from .ledger import Ledger
     from .recorder import Recorder
 
-_MOST_ROUTED_WORKS = 256  # for each kernel
+_MAX_CACHED_WORKS = 256  # for each kernel
 
 
-class Watched:
+class ProfiledQueue(Queue):
     def __init__(self, backend: Backend, recorder: Recorder) -> None:
         self.backend, self._recorder = backend, recorder
         self.name = backend.name
         self._unwaited: dict[int, Record] = {}  # the last of each thread
         self._newest: Record | None = None
-        self._routed_works: dict[object, dict[bytes, Work]] = defaultdict(dict)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.backend, name)
+        self._cached_works: dict[str, dict[bytes, Work]] = defaultdict(dict)
 
     @cached_property
     def stopwatch(self) -> Stopwatch:
         return self._recorder.apart(partial(stopwatch_of, self.backend))
 
     def submit(self, operation: Operation) -> None:
-        if not (ledgers := self._recorder.ledgers):  # a graph that was made in the block may still hold this
+        if not (ledgers := self._recorder.ledgers):  # another thread has just closed the profile
             return self.backend.submit(operation)
         reading = Reading()
         self.stopwatch.submit(operation, reading)
         self._note(ledgers, perf_counter(), work_of(operation), reading)
 
-    def follow_route(
-        self, kernel: Kernel, arguments: tuple[Any, ...], routed: tuple[bytes, Hashable, Route]
+    def launch(
+        self, prepared: PreparedLaunch, launch: bytes, name: str, dispatch: Callable[[], Dispatch | None]
     ) -> None:
-        launch, grid_key, (_, (shortcut, _)) = routed
         ledgers, reading = self._recorder.ledgers, Reading()
-        self.stopwatch.launch(shortcut, launch, reading)
+        self.stopwatch.launch(prepared, launch, reading)
         returned = perf_counter()
-        works = self._routed_works[kernel._entry]
+        works = self._cached_works[name]
         if (work := works.get(launch)) is None:
-            work = Work("call", kernel.name)
-            if len(works) < _MOST_ROUTED_WORKS and (grid := kernel._grids.get(grid_key)):
-                bindings = Call(is_recorded=False).bind(kernel._binders, arguments)
-                work = works[launch] = work_of(Dispatch(kernel._entry, grid, bindings))
+            work = Work("call", name)
+            if len(works) < _MAX_CACHED_WORKS and (whole := dispatch()):
+                work = works[launch] = work_of(whole)
         self._note(ledgers, returned, work, reading)
+
+    def replaying(self, replay: Replay) -> Replay:
+        began, ledgers = perf_counter(), self._recorder.ledgers
+        return _ProfiledReplay(self, ledgers, replay, began) if ledgers else replay
 
     def write(self, target: Region, data: NDArray[np.uint8]) -> None:
         self._transfer(Work("write", "write", data.size), partial(self.backend.write, target, data))
@@ -122,39 +116,32 @@ class Watched:
         self._recorder.resume(ledgers, returned)
 
 
-class WatchedReplay(Replay):
+class _ProfiledReplay(Replay):
     """One run of a graph."""
 
     def __init__(
-        self,
-        device: Watched,
-        ledgers: Sequence[Ledger],
-        replay: Replay,
-        commands: Sequence[Command],
-        began: float,
+        self, device: ProfiledQueue, ledgers: Sequence[Ledger], replay: Replay, began: float
     ) -> None:
-        self._device, self._ledgers, self._replay, self._commands = device, ledgers, replay, commands
-        self._began = began
+        self._device, self._ledgers, self._replay, self._began = device, ledgers, replay, began
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
     ) -> None:
         device, replay = self._device, self._replay
         stopwatch, marks = device.stopwatch, device._recorder.marks
-        parts = (
-            replay.parts(repeat) if isinstance(replay, PlannedReplay) else [(replay, self._commands, repeat)]
-        )
         record = Record(device, Work("replay", f"replay of {counted(repeat, 'pass')}"), get_ident(), None, [])
         try:
-            for part, commands, times in parts:
+            for part, times in replay.parts(repeat):
                 reading = Reading()
                 if not record.readings:
                     record.began = max(self._began, marks.resumed)
                 record.readings.append(reading)
-                passes = Passes(part, commands, times, variables, counters)
+                passes = Passes(part, times, variables, counters)
                 stopwatch.replay(passes, reading, partial(_report, self._ledgers, device, reading))
                 if not stopwatch.times_laps:
-                    untimed = [(work_of(launch), count) for launch, count in launches_in(commands, times)]
+                    untimed = [
+                        (work_of(launch), count) for launch, count in launches_in(part.commands, times)
+                    ]
                     for ledger in self._ledgers:
                         ledger.add_untimed(device, untimed)
         finally:  # after Ctrl-C too, some passes have run
@@ -162,7 +149,7 @@ class WatchedReplay(Replay):
                 device.file(self._ledgers, perf_counter(), record)
 
 
-def _report(ledgers: Sequence[Ledger], device: Watched, reading: Reading, laps: Laps) -> None:
+def _report(ledgers: Sequence[Ledger], device: ProfiledQueue, reading: Reading, laps: Laps) -> None:
     reading.seconds = (reading.seconds or 0.0) + float(laps.seconds.sum())
     reading.start, reading.end = reading.start or float(laps.starts[0]), float(laps.ends[-1])
     for ledger in ledgers:

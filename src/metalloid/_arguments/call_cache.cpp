@@ -10,6 +10,8 @@ Object* PyObject_CallOneArg(Object*, Object*);
 Object* PyObject_Call(Object*, Object*, Object*);
 Object* PyMethod_New(Object*, Object*);
 Object* PyDict_GetItem(Object*, Object*);
+Object* PyObject_CallFunctionObjArgs(Object*, ...);
+long PyList_Size(Object*);
 long PyDict_Size(Object*);
 Object* PyTuple_New(long);
 Object* PyTuple_Pack(long, ...);
@@ -33,11 +35,12 @@ void* PyEval_SaveThread();
 void PyEval_RestoreThread(void*);
 }
 
-// Filled in by routes.py.
+// Filled in by call_cache.py.
 struct Shared {
-    Object *general_call, *open_recordings, *off_route, *none, *int_type, *float_type, *texture_type;
+    Object *general_call, *observed_call, *open_recordings, *observers;
+    Object *cache_miss, *none, *int_type, *float_type, *texture_type;
     Object* extents[3];  // the keywords threads, groups and group_size
-    Object *routes, *tag, *address, *size;  // names of attributes
+    Object *cached_calls, *tag, *address, *size;  // names of attributes
 };
 
 Shared __mt_shared;
@@ -52,7 +55,7 @@ struct Step {
     Object* helper;
 };
 
-struct Route {
+struct CachedCall {
     Object* blank;  // the launch, with the arguments yet to be filled in
     Object* launch;
     int (*native_launch)(const char*);
@@ -78,7 +81,7 @@ static Object* shared_reference(Object* object) {
 
 static bool is_exactly(Object* object, Object* type) { return Owned(PyObject_Type(object)) == type; }
 
-// As `grid_key` in routes.py. Null if there are other keywords.
+// As `grid_key` in call_cache.py. Null if there are other keywords.
 static Object* grid_key(Object* keywords) {
     const long count = PyDict_Size(keywords);
     Object* threads = PyDict_GetItem(keywords, __mt_shared.extents[0]);
@@ -132,68 +135,71 @@ static bool place(const Step& step, Object* argument, char* launch) {
 }
 
 // As `check_sharing` in textures.py.
-static bool clashes_with_earlier(const Route& route, Object* arguments, long i) {
-    const Step& step = route.steps[i];
+static bool clashes_with_earlier(const CachedCall& call, Object* arguments, long i) {
+    const Step& step = call.steps[i];
     for (long j = 0; step.kind == texture && j < i; j++) {
-        const Step& other = route.steps[j];
+        const Step& other = call.steps[j];
         const bool read_and_written = other.kind == texture && ((step.low && other.high) || (step.high && other.low));
         if (read_and_written && PyTuple_GetItem(arguments, i) == PyTuple_GetItem(arguments, j)) return true;
     }
     return false;
 }
 
-static Object* send(const Route& route, Object* launch) {
-    if (!route.native_launch) return PyObject_CallOneArg(route.launch, launch);
+static Object* send(const CachedCall& call, Object* launch) {
+    if (!call.native_launch) return PyObject_CallOneArg(call.launch, launch);
     const char* bytes = PyBytes_AsString(launch);
     void* thread = PyEval_SaveThread();
-    const int status = route.native_launch(bytes);
+    const int status = call.native_launch(bytes);
     PyEval_RestoreThread(thread);
-    if (status) return PyObject_CallOneArg(route.raise_status, Owned(PyLong_FromLong(status)));
+    if (status) return PyObject_CallOneArg(call.raise_status, Owned(PyLong_FromLong(status)));
     return shared_reference(__mt_shared.none);
 }
 
 // False if the call is not like an earlier one.
 template <class Send>
-static bool follow_route(Object* kernel, Object* arguments, Object* keywords, Send send) {
+static bool use_cached_call(Object* kernel, Object* arguments, Object* keywords, Send send) {
     if (!keywords || PyDict_Size(__mt_shared.open_recordings)) return false;
     const Owned key = grid_key(keywords);
     if (!key) return false;
-    const Owned routes = PyObject_GetAttr(kernel, __mt_shared.routes);
-    if (!routes) return false;
-    const Owned kept = shared_reference(PyDict_GetItem(routes, key));  // the Route's bytes, then what they point to
+    const Owned cached_calls = PyObject_GetAttr(kernel, __mt_shared.cached_calls);
+    if (!cached_calls) return false;
+    const Owned kept = shared_reference(PyDict_GetItem(cached_calls, key));  // the CachedCall's bytes, then what they point to
     if (!kept) return false;
-    const Route& route = *reinterpret_cast<const Route*>(PyBytes_AsString(PyTuple_GetItem(kept, 0)));
-    if (PyTuple_Size(arguments) != route.count) return false;
-    const Owned launch = PyBytes_FromStringAndSize(PyBytes_AsString(route.blank), PyBytes_Size(route.blank));
+    const CachedCall& call = *reinterpret_cast<const CachedCall*>(PyBytes_AsString(PyTuple_GetItem(kept, 0)));
+    if (PyTuple_Size(arguments) != call.count) return false;
+    const Owned launch = PyBytes_FromStringAndSize(PyBytes_AsString(call.blank), PyBytes_Size(call.blank));
     if (!launch) return false;
     char* bytes = PyBytes_AsString(launch);
-    for (long i = 0; i < route.count; i++) {
-        if (!place(route.steps[i], PyTuple_GetItem(arguments, i), bytes)) return false;
-        if (clashes_with_earlier(route, arguments, i)) return false;
+    for (long i = 0; i < call.count; i++) {
+        if (!place(call.steps[i], PyTuple_GetItem(arguments, i), bytes)) return false;
+        if (clashes_with_earlier(call, arguments, i)) return false;
     }
-    send(route, launch, key, kept);
+    send(call, launch, key, kept);
     return true;
 }
 
 static bool has_real_error() {
     if (!PyErr_Occurred()) return false;
-    if (!PyErr_ExceptionMatches(__mt_shared.off_route)) return true;
+    if (!PyErr_ExceptionMatches(__mt_shared.cache_miss)) return true;
     PyErr_Clear();
     return false;
 }
 
-// For a profile, which sends the launch itself. Gives it with the grid's key and the route, or else None.
+// For a profile, which sends the launch itself. Gives it with the grid's key and the cached call, or else None.
 extern "C" Object* __mt_fill(Object* kernel, Object* arguments, Object* keywords) {
     Object* result;
-    auto keep = [&](const Route&, Object* launch, Object* key, Object* kept) { result = PyTuple_Pack(3, launch, key, kept); };
-    if (follow_route(kernel, arguments, keywords, keep)) return result;
+    auto keep = [&](const CachedCall&, Object* launch, Object* key, Object* kept) { result = PyTuple_Pack(3, launch, key, kept); };
+    if (use_cached_call(kernel, arguments, keywords, keep)) return result;
     return has_real_error() ? nullptr : shared_reference(__mt_shared.none);
 }
 
 extern "C" Object* __mt_call(Object* kernel, Object* arguments, Object* keywords) {
+    if (PyList_Size(__mt_shared.observers)) {  // null keywords end the list early
+        return PyObject_CallFunctionObjArgs(__mt_shared.observed_call, kernel, arguments, keywords, nullptr);
+    }
     Object* result;
-    auto send_now = [&](const Route& route, Object* launch, Object*, Object*) { result = send(route, launch); };
-    if (follow_route(kernel, arguments, keywords, send_now)) return result;
+    auto send_now = [&](const CachedCall& call, Object* launch, Object*, Object*) { result = send(call, launch); };
+    if (use_cached_call(kernel, arguments, keywords, send_now)) return result;
     if (has_real_error()) return nullptr;
     const Owned method = PyMethod_New(__mt_shared.general_call, kernel);
     return method ? PyObject_Call(method, arguments, keywords) : nullptr;

@@ -1,6 +1,6 @@
 // Each worker has copies of its own in its scratch memory, which runtime.cpp clears and combines.
 
-#include "../spread.h"
+#include "../private_copies.h"
 
 extern "C" const int __mt_copies_start;  // set by codegen.py
 

@@ -1,7 +1,7 @@
 // Runs a whole grid on a few large blocks, each of which adds to copies of its own in shared memory.
 // The kernel's threads never meet, so a block takes several groups at a time.
 
-#include "../spread.h"
+#include "../private_copies.h"
 #include "fetched.h"
 #include "global.h"
 
@@ -14,8 +14,8 @@ static INLINE void add_to_copy(float* place, float amount) { __atomic_fetch_add(
 template <class Visit>
 static INLINE void each_cell(Visit visit) {
 #pragma unroll
-    for (uint row = 0; row < __mt_spread_count; row++) {
-        const SpreadBuffer& buffer = __mt_spread_buffers[row];
+    for (uint row = 0; row < __mt_private_count; row++) {
+        const PrivatizedBuffer& buffer = __mt_private_buffers[row];
         for (uint offset = 4 * __nvvm_read_ptx_sreg_tid_x(); offset < buffer.bytes; offset += 4 * max_threads) {
             [[clang::always_inline]] visit(buffer, offset, *reinterpret_cast<uint*>((char*)__mt_shared + buffer.start + offset));
         }
@@ -23,7 +23,7 @@ static INLINE void each_cell(Visit visit) {
 }
 
 EXPORT void __mt_main(const char* arguments) {
-    each_cell([](const SpreadBuffer&, uint, uint& cell) { cell = 0; });
+    each_cell([](const PrivatizedBuffer&, uint, uint& cell) { cell = 0; });
     asm volatile("barrier.sync 0;" ::: "memory");
     wait_for_previous_launch();
 
@@ -53,7 +53,7 @@ EXPORT void __mt_main(const char* arguments) {
     }
 
     asm volatile("barrier.sync 0;" ::: "memory");
-    each_cell([&](const SpreadBuffer& buffer, uint offset, uint& cell) {
+    each_cell([&](const PrivatizedBuffer& buffer, uint offset, uint& cell) {
         char* place = address_of(buffer, arguments) + offset;
         if (!cell) return;
         if (buffer.is_float) {

@@ -4,18 +4,18 @@ import weakref
 from dataclasses import replace
 from typing import NamedTuple
 
-from metalloid._backends.base import Backend
+from metalloid._backends.base import PrivatizationLimits
 from metalloid._backends.block import Layout, usual_variant
-from metalloid._backends.commands import Binding, Dispatch, Image, Region, Several, held_by
+from metalloid._backends.commands import Binding, Dispatch, Image, Region, ResourceArray, held_by
 from metalloid._msl.compiler import Entry
-from metalloid._msl.ir.slots import Spread
+from metalloid._msl.ir.slots import Privatized
 from metalloid._msl.toolchain import cache
 from metalloid._msl.types import Pointer
 
 _CELL_BYTES = 4
-_FEWEST_THREADS = 1 << 14
-_MOST_THREADS = 1 << 31  # so that a GPU can count its groups in 32 bits
-_MOST_LIGHT_INSTRUCTIONS = 400
+_MIN_THREADS = 1 << 14
+_MAX_THREADS = 1 << 31  # so that a GPU can count its groups in 32 bits
+_MAX_LIGHT_INSTRUCTIONS = 400
 
 
 class _Sums(NamedTuple):
@@ -27,9 +27,9 @@ class _Sums(NamedTuple):
 _found: weakref.WeakKeyDictionary[Entry, _Sums] = weakref.WeakKeyDictionary()
 
 
-def spread(dispatch: Dispatch, backend: Backend) -> Dispatch:
-    limits, threads = backend.spreading, dispatch.grid.thread_count
-    if limits is None or not _FEWEST_THREADS <= threads < _MOST_THREADS or dispatch.merged:
+def privatize(dispatch: Dispatch, limits: PrivatizationLimits) -> Dispatch:
+    threads = dispatch.grid.thread_count
+    if not _MIN_THREADS <= threads < _MAX_THREADS or dispatch.merged:
         return dispatch
     # Clearing and combining the copies must cost less than it saves.
     cells = int(threads / limits.threads_per_cell)
@@ -55,13 +55,13 @@ def spread(dispatch: Dispatch, backend: Backend) -> Dispatch:
             and region.nbytes <= room
             and not any(_reaches(b, region) for b in others)
         ):
-            chosen.append(Spread(index, region.nbytes, sums.kinds[str(index)] == "float"))
+            chosen.append(Privatized(index, region.nbytes, sums.kinds[str(index)] == "float"))
             room -= region.nbytes
-    return replace(dispatch, spread=tuple(chosen)) if chosen else dispatch
+    return replace(dispatch, privatized=tuple(chosen)) if chosen else dispatch
 
 
 def _reaches(binding: Binding, region: Region) -> bool:
-    if isinstance(binding, Image | Several):
+    if isinstance(binding, Image | ResourceArray):
         return False
     reached = [binding, *(held.resource for held in held_by(binding))]
     return any(
@@ -78,20 +78,26 @@ def _sums(entry: Entry) -> _Sums:
 
 
 def _analyse(entry: Entry) -> _Sums:
+    from metalloid._msl.ir.module import Module
     from metalloid._msl.passes import privatize_atomics, thread
-    from metalloid._msl.passes.rendezvous import number_rendezvous
+    from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
+    from metalloid._msl.passes.pipeline import run_pipeline
+    from metalloid._msl.passes.symbols import THREAD
     from metalloid._msl.toolchain.jit import this_processor
 
     if not privatize_atomics.has_atomic_updates(entry.extract.module):
         return _Sums({}, False, False)
-    variant = usual_variant(entry)
-    slots = Layout(entry, variant.inline).slots
-    module = thread.thread_module(entry, this_processor().machine(), slots, {})
+    slots, target = Layout(entry, usual_variant(entry).inline).slots, this_processor().machine()
+    build = thread.ThreadBuild(
+        name=entry.name, module=Module.parse(entry.ir()), entry=entry, target=target, slots=slots
+    )
+    passes = (drop_source_lines, *inlining("instruction_combine"), *SIMPLIFYING, *NUMBERING)
+    module = run_pipeline("atomics", passes, build).module
     kinds = {str(index): kind for index, kind in privatize_atomics.summed_parameters(module, slots).items()}
     is_light = (
-        thread.instruction_count(module) <= _MOST_LIGHT_INSTRUCTIONS
+        len(module.functions[THREAD]) <= _MAX_LIGHT_INSTRUCTIONS
         and privatize_atomics.loops_only_to_add(module)
         and not thread.uses_threadgroup_memory(module)
-        and not number_rendezvous(module)
+        and not build.operations
     )
     return _Sums(kinds, is_light, privatize_atomics.adds_may_be_rare(module))

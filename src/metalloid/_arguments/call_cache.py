@@ -1,4 +1,4 @@
-"""What a kernel remembers of a direct call, so that native code can make the next one like it (routes.cpp)."""
+"""An inline cache of a kernel's direct calls, with which native code (call_cache.cpp) makes the next one like them."""
 
 import ctypes
 import marshal
@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from metalloid._backends.base import Shortcut
-from metalloid._backends.commands import Binding, Image, Region, Several, Value
+from metalloid._backends.base import PreparedLaunch
+from metalloid._backends.commands import Binding, Image, Region, ResourceArray, Value
 from metalloid._msl.types import SCALARS, TextureType, resources_in
+from metalloid._observers import OBSERVERS
 from metalloid._recording import OPEN
 from metalloid._texture import Texture, tag_of
 
@@ -24,13 +25,15 @@ from .wording import Mismatch
 if TYPE_CHECKING:
     from metalloid._msl.toolchain.jit import LoadedCode
 
-Route: TypeAlias = tuple[bytes, tuple[Shortcut, object]]  # the C++ struct, and the objects that it points to
+CachedCall: TypeAlias = tuple[
+    bytes, tuple[PreparedLaunch, object]
+]  # the C++ struct, and the objects that it points to
 
-_ROUTE, _STEP = struct.Struct("<4Qq"), struct.Struct("<5qQ")
+_CACHED_CALL, _STEP = struct.Struct("<4Qq"), struct.Struct("<5qQ")
 _ARRAY, _INTEGER, _REAL, _OTHER, _TEXTURE = range(5)
 _TP_CALL = 50  # Python's number for that slot of a type
-# What following a route raises when the arguments are not of its kinds.
-_OFF_ROUTE = (Mismatch, AttributeError, ValueError, *PACKING_ERRORS)
+# What a cached call raises when the arguments are not of its kinds.
+_CACHE_MISS = (Mismatch, AttributeError, ValueError, *PACKING_ERRORS)
 
 
 def grid_key(threads: object, groups: object, group_size: object) -> Hashable:
@@ -43,19 +46,21 @@ def grid_key(threads: object, groups: object, group_size: object) -> Hashable:
         return None
 
 
-def is_routable(binder: Binder, binding: Binding) -> bool:
-    """A route would keep alive the memory of an argument buffer, or of an array of textures.
+def is_cacheable(binder: Binder, binding: Binding) -> bool:
+    """A cached call would keep alive the memory of an argument buffer, or of an array of textures.
 
     It would also take one number where only a list of one is allowed.
     """
     if isinstance(binder, BufferBinder) and isinstance(binding, Value):
         return not any(resources_in(binder.pointer.target)) and not binder.needs_several
-    return not isinstance(binding, Several)
+    return not isinstance(binding, ResourceArray)
 
 
-def make_route(binders: Sequence[Binder], bindings: Sequence[Binding], shortcut: Shortcut) -> Route:
+def cache_call(
+    binders: Sequence[Binder], bindings: Sequence[Binding], prepared: PreparedLaunch
+) -> CachedCall:
     steps, helpers = [], []
-    for binder, binding, offset in zip(binders, bindings, shortcut.offsets, strict=True):
+    for binder, binding, offset in zip(binders, bindings, prepared.offsets, strict=True):
         helper: object
         size = low = high = 0
         if isinstance(binder, BufferBinder) and isinstance(binding, Region):
@@ -72,9 +77,9 @@ def make_route(binders: Sequence[Binder], bindings: Sequence[Binding], shortcut:
             kind, helper = _OTHER, partial(_unchanged, binder, binding)
         helpers.append(helper)
         steps.append(_STEP.pack(kind, offset, size, low, high, id(helper)))
-    blank, _, launch, native_launch, raise_status = shortcut
-    head = _ROUTE.pack(id(blank), id(launch), native_launch, id(raise_status), len(steps))
-    return head + b"".join(steps), (shortcut, helpers)
+    blank, _, launch, native_launch, raise_status = prepared
+    head = _CACHED_CALL.pack(id(blank), id(launch), native_launch, id(raise_status), len(steps))
+    return head + b"".join(steps), (prepared, helpers)
 
 
 def _packed(packer: Packer, value: Any) -> bytes:
@@ -85,7 +90,7 @@ def _packed(packer: Packer, value: Any) -> bytes:
 
 def _unchanged(binder: Binder, before: Binding, value: Any) -> bytes:
     if binder.bind(value, Call(is_recorded=False)) != before:
-        raise TypeError("this argument is built into the shortcut")
+        raise TypeError("this argument is built into the prepared launch")
     return b""
 
 
@@ -103,22 +108,34 @@ class _TypeSpec(ctypes.Structure):
 def _native_code() -> "LoadedCode":
     from metalloid._msl.toolchain.jit import load_runtime
 
-    return load_runtime(Path(__file__).with_name("routes.cpp"), ["__mt_call", "__mt_fill", "__mt_shared"])
+    return load_runtime(Path(__file__).with_name("call_cache.cpp"), ["__mt_call", "__mt_fill", "__mt_shared"])
 
 
-def route_filler() -> Callable[
-    [object, tuple[Any, ...], dict[str, Any]], tuple[bytes, Hashable, Route] | None
+@cache
+def cached_call_filler() -> Callable[
+    [object, tuple[Any, ...], dict[str, Any]], tuple[bytes, Hashable, CachedCall] | None
 ]:
-    """Follows a kernel's route as its call would, but gives the launch back unsent, with the grid's key."""
+    """Fills in a kernel's cached call, but gives the launch back unsent, with the grid's key."""
     return ctypes.PYFUNCTYPE(*[ctypes.py_object] * 4)(_native_code().address("__mt_fill"))
 
 
 @cache
-def with_native_call(base: type) -> Callable[..., Any]:
-    """A subclass whose call follows one of the instance's `_routes` if it can, and is `base`'s otherwise."""
+def with_native_call(base: Any) -> Callable[..., Any]:
+    """A subclass whose call uses one of the instance's `_cached_calls` if it can, and is `base`'s otherwise."""
     code = _native_code()
-    names = map(sys.intern, ("threads", "groups", "group_size", "_routes", "_tag", "_address", "_size"))
-    objects = [base.__call__, OPEN, _OFF_ROUTE, None, int, float, Texture, *names]
+    names = map(sys.intern, ("threads", "groups", "group_size", "_cached_calls", "_tag", "_address", "_size"))
+    objects = [
+        base.__call__,
+        base._observed_call,
+        OPEN,
+        OBSERVERS,
+        _CACHE_MISS,
+        None,
+        int,
+        float,
+        Texture,
+        *names,
+    ]
     shared = (ctypes.c_uint64 * len(objects)).from_address(code.address("__mt_shared"))
     shared[:] = [id(each) for each in objects]
     slots = (ctypes.c_uint64 * 4)(_TP_CALL, code.address("__mt_call"), 0, 0)
