@@ -107,6 +107,10 @@ def race(
     """Checks every result, then gives each contestant's median seconds over interleaved rounds."""
     for contestant in contestants:
         _check(contestant, expected if contestant.expected is None else contestant.expected, tolerance)
+    return time_rounds(settings, contestants)
+
+
+def time_rounds(settings: Settings, contestants: Sequence[Contestant]) -> dict[str, float]:
     samples: dict[str, list[float]] = {contestant.name: [] for contestant in contestants}
     for _ in range(ROUNDS):
         for contestant in contestants:

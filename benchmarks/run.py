@@ -19,11 +19,11 @@ import metalloid as mt
 
 # Startup comes first, while no peer's threads or memory are in this process.
 GROUPS = ("startup", "gpu", "cpu")
-LINE = "{:<7}{:<26}{:>11}{:>11}  {:<25}{:>6}{:>7}  {:<7}{}"
+LINE = "{:<7}{:<30}{:>11}{:>11}  {:<25}{:>6}{:>7}  {:<7}{}"
 
 
 def quantity(value: float | None, unit: str) -> str:
-    if value is None:
+    if value is None or not unit:
         return ""
     if unit == "bytes":
         return f"{value / 2**20:.1f} MiB"
