@@ -40,6 +40,7 @@ def test_every_kind_of_submission_has_its_five_times(dev, job):
         assert 0 < each.clock_error <= p.clock_error < 0.05
     assert [each.wake is not None for each in p.submissions] == [False] * 4 + [True] * 2
     assert p.kernels["add"].count == 4
+    assert f"spread={p.kernels['add'].spread!r}" in repr(p.kernels["add"])
     assert {name: usage.bytes for name, usage in p.copies.items()} == {
         "write": 256, "fill": 256, "copy": 512, "read": 256
     }  # fmt: skip

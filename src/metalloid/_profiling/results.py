@@ -92,5 +92,5 @@ class Usage:
     def __repr__(self) -> str:
         return (
             f"Usage(name={self.name!r}, device={self.device!r}, count={self.count}, gpu={self.gpu!r}, "
-            f"median={self.median!r}, privatized={self.spread!r})"
+            f"median={self.median!r}, spread={self.spread!r})"
         )
