@@ -175,6 +175,21 @@ def test_an_array_in_a_struct_has_bounds_and_bit_fields_need_no_earlier_value(li
         check.found("out-of-bounds", at="member")
 
 
+def test_the_initialiser_of_an_array_in_a_struct_gets_no_bounds_check(check, tmp_path, monkeypatch):
+    monkeypatch.setenv("METALLOID_DUMP_IR", str(tmp_path))
+    out = check.dev.zeros(1, np.int32)
+    check.dev.compile("""
+    struct Sparse { int count; int items[16]; };
+    kernel void sparse(device int* out, constant int& at) {
+        Sparse sparse = {1, {0, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 5}};
+        out[0] = sparse.items[at];
+    }""").sparse(out, 15, threads=1)
+    check.silent()
+    assert out.numpy()[0] == 5
+    (marked,) = tmp_path.glob("sparse.check.1/*-preserve_mistakes.ll")
+    assert marked.read_text().count("call void @__mt_check_member(") == 1
+
+
 def test_an_index_past_a_single_struct_or_vector_is_not_blamed_on_the_argument(lib, check):
     out, filter_ = check.dev.zeros(1), {"taps": 4, "weights": [1, 2, 3, 4]}
     lib.parts(out, filter_, (3, 3), threads=1)

@@ -91,9 +91,10 @@ def _watch_members(function: Function) -> None:
     def edit(instruction: Instruction) -> list[str] | None:
         gep = instruction.gep
         if gep and len(gep.indices) == 2 and gep.indices[0].integer == 0:
+            is_subscript = gep.indices[1].type == "i64"  # an i32 is clang's own index, as in an initialiser
             if not (shape := array_shape(gep.type)):
                 members.add(instruction.result)
-            elif gep.base.value in members and shape[0] > 1 and not array_shape(shape[1]):
+            elif is_subscript and gep.base.value in members and shape[0] > 1 and not array_shape(shape[1]):
                 elements[instruction.result] = f"{gep.indices[1]}, i64 {shape[0]}"
         elif instruction.opcode in ("load", "store") and instruction.pointer in elements:
             check = f"call void @__mt_check_member({elements[instruction.pointer]}, i32 0)"
