@@ -1,4 +1,4 @@
-"""Python values to the function constants that a library declares."""
+"""Checks the values that a user gives for function constants, and packs them as the library declares them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What the checker reports."""
+"""The checker's findings, and the list that holds them. They lie here because a device and its back end share them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A vertex or fragment function of a library."""
+"""`Function`: a library's vertex or fragment function, which keeps the pipelines that draws have made with it."""
 
 from __future__ import annotations
 

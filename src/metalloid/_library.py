@@ -1,4 +1,4 @@
-"""Compiled source: its kernels and its structs."""
+"""`Library`: compiled source. It makes each kernel when it is first looked up, so that a large file loads quickly."""
 
 from __future__ import annotations
 

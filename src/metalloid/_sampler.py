@@ -1,4 +1,4 @@
-"""How a kernel samples a texture, chosen from the host."""
+"""`Sampler`: the filters and address modes for a texture, chosen from Python and checked by Metal's rules."""
 
 from collections.abc import Mapping
 from typing import Any, get_args

@@ -1,1 +1,1 @@
-"""From what a caller passes to what a back end is given, refusing whatever does not fit."""
+"""Checks a call's arguments against the kernel's signature, and turns them into the bindings that a back end takes."""

@@ -1,4 +1,7 @@
-"""One binder for each parameter of a kernel: it turns an argument into a binding, or raises Mismatch."""
+"""Binds a call's arguments. Each parameter has a binder, which turns a Python value into a binding.
+
+A binder raises Mismatch for a value that does not fit, and `Call` words that as an ArgumentError.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Metal's types as NumPy dtypes, and which arrays may stand for which elements."""
+"""Maps Metal's types to NumPy dtypes, and checks that an array's dtype and layout suit a parameter."""
 
 from collections.abc import Iterator
 from math import prod

@@ -1,4 +1,4 @@
-"""Host data on its way to an array: made contiguous and native, and converted without silent loss."""
+"""Prepares host data to be copied to an array: contiguous, in native byte order, and converted with no silent loss."""
 
 from collections.abc import Mapping
 from typing import Any

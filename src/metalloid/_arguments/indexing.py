@@ -1,4 +1,7 @@
-"""Whether a plain value can stand for a pointer: not if the kernel indexes it, or writes through it."""
+"""Tells whether a kernel indexes a pointer parameter or writes through it, so that a binder can refuse a lone value.
+
+The analysis needs LLVM, so its answers are kept in the disk cache.
+"""
 
 from __future__ import annotations
 

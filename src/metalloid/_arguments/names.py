@@ -1,4 +1,4 @@
-"""Arguments given by position and by name, put in the signature's order."""
+"""Puts arguments that were given by position and by name into the signature's order, and words any mistake."""
 
 from collections.abc import Mapping
 from typing import Any

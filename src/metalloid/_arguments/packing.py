@@ -1,4 +1,4 @@
-"""Python numbers, sequences and dicts to the bytes of a Metal type."""
+"""Packs Python numbers, sequences and dicts into the bytes of a Metal type, and checks their ranges."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Images and NumPy data on their way to a texture: their kind, format, size and texels."""
+"""Prepares images and NumPy data to be copied to a texture: infers the kind, format and size, and makes the texels."""
 
 from typing import Any, NamedTuple, get_args
 

@@ -1,4 +1,4 @@
-"""Host data that one call borrows device memory for."""
+"""Lets a direct call take NumPy arrays, by copying them to temporary device memory and, if need be, back."""
 
 from __future__ import annotations
 

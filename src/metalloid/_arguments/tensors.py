@@ -1,4 +1,4 @@
-"""Other libraries' arrays among a call's arguments, turned into ours so that the call can be cached."""
+"""Wraps other libraries' arrays among a call's arguments as our own, so that the call cache can take the call."""
 
 from collections.abc import Sequence
 from typing import Any

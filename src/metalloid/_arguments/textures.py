@@ -1,4 +1,4 @@
-"""Which textures and samplers may stand for which parameters."""
+"""Checks texture and sampler arguments against their parameters, by Metal's rules on every device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The shapes and offsets of arrays and their views."""
+"""Works out the shape and the offset of an array's view, and refuses one that would not be contiguous."""
 
 from math import prod
 from typing import Any

@@ -1,4 +1,4 @@
-"""The pieces from which refusals are worded."""
+"""Words an ArgumentError. A check raises Mismatch with the cause, and a ParameterSite adds the name and line."""
 
 from __future__ import annotations
 

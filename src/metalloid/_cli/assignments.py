@@ -1,4 +1,4 @@
-"""From the NAME=VALUE words of `metalloid run` to a kernel's arguments and its grid."""
+"""Turns the NAME=VALUE words of `metalloid run` into a kernel's arguments and its grid."""
 
 from __future__ import annotations
 

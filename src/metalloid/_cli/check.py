@@ -1,4 +1,4 @@
-"""`metalloid check`"""
+"""`metalloid check`: runs a script with the checker in place of every device, and prints the findings."""
 
 import argparse
 import contextlib

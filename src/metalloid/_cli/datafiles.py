@@ -1,4 +1,4 @@
-"""The .npy and image files that `metalloid run` reads and writes."""
+"""Reads and writes the .npy and image files of `metalloid run`. A run that fails leaves every file as it was."""
 
 import os
 import shutil

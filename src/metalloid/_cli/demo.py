@@ -1,4 +1,4 @@
-"""`metalloid demo`"""
+"""`metalloid demo`: runs the programs of _demos/, and reports their times and whether their results are right."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`metalloid inspect`"""
+"""`metalloid inspect`: shows a file's kernels, arguments and struct layouts, or prints the code generated for them."""
 
 from __future__ import annotations
 

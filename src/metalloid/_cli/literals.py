@@ -1,4 +1,4 @@
-"""Values as people type them: 3, 0.5f, true, 1,2,3, [[1,0],[0,1]] and {gain:2,bias:[0,1]}."""
+"""Parses values as people type them: 3, 0.5f, true, 1,2,3, [[1,0],[0,1]] and {gain:2,bias:[0,1]}."""
 
 import ast
 import math

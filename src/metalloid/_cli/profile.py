@@ -1,4 +1,4 @@
-"""`metalloid profile`"""
+"""`metalloid profile`: runs a script under a profile, then prints the report and, if asked, saves it."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""A line on a terminal that shows how long work is getting on."""
+"""Shows the progress of long work on one line of a terminal."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""Arrays and textures for `metalloid run`, made to fit a parameter's type."""
+"""Makes the arrays and textures of `metalloid run` from files, lists or zeros, to fit each parameter's type."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""`metalloid run`"""
+"""`metalloid run`: runs one kernel on .npy and image files, for those who would rather write no Python."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Arrays of other libraries, and ours in their hands: DLPack and `__cuda_array_interface__`."""
+"""Shares arrays with other libraries, both ways and with no copy, by DLPack and `__cuda_array_interface__`."""

@@ -1,4 +1,4 @@
-"""DLPack's capsules: reading another library's, and making ours."""
+"""Reads other libraries' DLPack capsules and makes ours, through ctypes, so that no binary extension is needed."""
 
 import ctypes
 from ctypes import (

@@ -1,4 +1,4 @@
-"""An array on its way out, as a DLPack capsule or a `__cuda_array_interface__`."""
+"""Exports an array to another library, as a DLPack capsule or a `__cuda_array_interface__`."""
 
 from __future__ import annotations
 

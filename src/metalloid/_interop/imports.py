@@ -1,4 +1,4 @@
-"""Another library's array on its way in: borrowed where it lies, or read as NumPy data."""
+"""Imports another library's array: borrows its memory where the device can use that, or else reads it as host data."""
 
 from contextlib import suppress
 from typing import Any, NamedTuple

@@ -1,4 +1,4 @@
-"""What particular libraries know of their arrays, and DLPack does not say."""
+"""Asks particular libraries what DLPack does not tell of their arrays, such as gradients, streams and storages."""
 
 import sys
 from typing import Any

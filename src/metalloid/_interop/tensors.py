@@ -1,4 +1,4 @@
-"""Another library's array, described in one way whichever protocol it speaks."""
+"""Describes another library's array as a `Tensor`, so that the other modules need not know which protocol it speaks."""
 
 from dataclasses import dataclass
 from functools import cache

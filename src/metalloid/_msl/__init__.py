@@ -1,1 +1,1 @@
-"""From Metal source to LLVM IR and signatures."""
+"""The compiler: turns Metal source into LLVM IR and signatures, for no device in particular. Start at compiler.py."""

@@ -1,4 +1,4 @@
-"""What a kernel takes."""
+"""A kernel's signature: the parameters that the host supplies, and the built-ins that the dispatch does."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

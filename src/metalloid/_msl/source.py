@@ -1,4 +1,4 @@
-"""What the compiler is given."""
+"""The compiler's input: source text and options. Other layers can name these without loading the compiler."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""What becomes of an entry point once its function constants have values."""
+"""Specialises an entry point for the values of its function constants: its attributes, its parameters and its code.
+
+This works on the IR, so new values need no new run of the front end.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""`mt.profile()` and `mt.compare()`. All but their front doors is imported on first use."""
+"""`mt.profile()` and `mt.compare()`. Most of this folder is imported on first use, to keep start-up quick."""

@@ -1,4 +1,4 @@
-"""`mt.compare()`"""
+"""`mt.compare()`: times functions in shuffled rounds, and names a winner only if its lead is beyond the noise."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from .units import columns, duration, printable
 
 Job: TypeAlias = Callable[[], object]
 
-_WARM_UPS = 2  # the second call of a kernel learns a quicker way, and that of a graph a longer launch
+_WARM_UPS = 2  # a kernel's second call fills its call cache, and a graph's builds a longer launch
 _WARM_UP_SHARE = 0.1
 _MIN_ROUNDS, _MAX_ROUNDS = 8, 10_000  # with fewer than 8, chance explains too much
 _ROUNDS_IN_DOUBT = 20  # of few rounds, one that is disturbed hides even a large difference

@@ -1,4 +1,4 @@
-"""What profiles keep of each device from one to the next."""
+"""Keeps each device's stopwatch and measured copy rate from one profile to the next, since both are slow to get."""
 
 import statistics
 from functools import cache

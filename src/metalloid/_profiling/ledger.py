@@ -1,4 +1,4 @@
-"""All that one profile has seen. Totals cover everything; single events are kept up to a limit."""
+"""Collects what one profile sees, in bounded memory: totals cover everything, and single events are kept to a limit."""
 
 from __future__ import annotations
 

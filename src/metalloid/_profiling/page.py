@@ -1,4 +1,4 @@
-"""The report as HTML. It has no script, which notebooks would strip, and every name in it is escaped."""
+"""Renders a profile as HTML. It has no script, which notebooks would strip, and every name in it is escaped."""
 
 import html
 import math

@@ -1,4 +1,4 @@
-"""`mt.profile()`"""
+"""`mt.profile()` and the `Profile` that it gives, which opens a ledger for the block and then reports on it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What is noted while work is submitted, before the device has told when it ran."""
+"""The raw records of submissions, waits and compiles. They are made at once, and the device's times come later."""
 
 from __future__ import annotations
 

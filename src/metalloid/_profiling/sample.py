@@ -1,4 +1,4 @@
-"""Medians and spreads, in bounded memory."""
+"""Finds medians and spreads in bounded memory, by keeping a random sample once there are too many values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A closed ledger, sorted and worded once for the table, the page and the user."""
+"""Sorts and words the figures of a finished profile once, for the table, the HTML page and `Profile` to share."""
 
 from __future__ import annotations
 

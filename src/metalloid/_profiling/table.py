@@ -1,4 +1,4 @@
-"""`print(profile)`"""
+"""Renders a profile as the text that `print(profile)` shows."""
 
 from .summary import Summary
 from .units import columns, duration

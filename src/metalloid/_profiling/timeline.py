@@ -1,4 +1,4 @@
-"""A profile's events on named tracks, for the trace and the page."""
+"""Lays out a profile's events on named tracks, which the trace and the HTML page both draw."""
 
 from __future__ import annotations
 

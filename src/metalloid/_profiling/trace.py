@@ -1,4 +1,4 @@
-"""The Trace Event Format, which Perfetto and Chrome open."""
+"""Writes a profile in the Trace Event Format, which Perfetto and Chrome open."""
 
 import json
 from typing import Any

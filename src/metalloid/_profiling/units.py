@@ -1,4 +1,4 @@
-"""Figures in words, in ASCII, which every terminal shows."""
+"""Formats times, rates and columns for reports. It keeps to ASCII, which every terminal shows."""
 
 from collections.abc import Sequence
 

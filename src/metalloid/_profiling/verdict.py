@@ -1,4 +1,4 @@
-"""Names what took the most time, and the next step."""
+"""Gives a profile's verdict: what took the most time, and what to try next."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The checker: a back end on the CPU that watches every access."""
+"""The checker: a back end that runs instrumented kernels on one CPU core, and reports their mistakes."""

@@ -1,4 +1,4 @@
-"""Warnings about a dispatch that is valid, but is unlikely to do what was meant."""
+"""Warns of a dispatch that is valid, but is unlikely to do what was meant. It judges the counts of habits.h."""
 
 from __future__ import annotations
 

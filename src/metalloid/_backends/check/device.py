@@ -1,4 +1,4 @@
-"""The checker as a device. Work is done by the time a call returns."""
+"""The checker's `Backend`: runs each dispatch instrumented, and files its findings. Calls are synchronous."""
 
 import ctypes
 import os

@@ -1,4 +1,4 @@
-"""Turns the run time's events into findings."""
+"""Turns the run time's events into findings, each with the likely cause and the fix."""
 
 from __future__ import annotations
 

@@ -1,4 +1,5 @@
-// Linked with each watched kernel. The run time is loaded once, so it is reached through a table.
+// The glue that is linked with each instrumented kernel, and passes its hooks on to the run time.
+// The run time is loaded only once, so it is reached through a table of functions.
 
 #include "hooks.h"
 

@@ -1,4 +1,4 @@
-// Runs a group's threads, one at a time, from rendezvous to rendezvous. passes/rendezvous.py says who goes first.
+// Runs a group's threads, one at a time, from rendezvous to rendezvous. _msl/passes/rendezvous.py says who goes first.
 #pragma once
 
 #include "../cpu/exchange.h"
@@ -7,7 +7,7 @@
 static struct {
     uint count;
     ushort waiting[max_threads];  // the rendezvous at which each thread is
-    uint tags[max_threads];       // a barrier's place << 8 and its flags; a shuffle's place + 1, if it is watched
+    uint tags[max_threads];       // a barrier's place << 8 and its flags; a shuffle's place + 1, if it has a line
     int operations[max_threads];
     Exchange exchange;
 } group;

@@ -1,4 +1,4 @@
-// The arguments for which Apple's fast math functions fail, by the formulas in the specification.
+// Reports the arguments for which Apple's fast math functions fail, going by the formulas in the specification.
 #pragma once
 
 #include "../lanes.h"

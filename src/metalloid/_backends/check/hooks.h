@@ -1,4 +1,4 @@
-// What a watched kernel calls (passes/instrument.py), and the checker's run time answers.
+// Declares the hooks: the calls that passes/instrument.py puts into a kernel, and that the run time answers.
 #pragma once
 
 #include "../thread.h"

@@ -1,4 +1,4 @@
-"""Memory that knows which of its bytes have been written."""
+"""The checker's allocations. Shadow memory tells which bytes have been written, to find uninitialised reads."""
 
 from __future__ import annotations
 

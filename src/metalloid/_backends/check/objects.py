@@ -1,4 +1,4 @@
-"""The table of all the memory that a dispatch may touch."""
+"""Builds the table of all the memory that a dispatch may touch, against which the run time checks each access."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-// Which accesses happen before which.
+// The happens-before relation, by which races.h tells whether two accesses are ordered.
 //
 // Groups run one after another, and time is counted in epochs: a new one begins with each group, each rendezvous
 // and each fence. The count goes on from dispatch to dispatch, so old stamps need no clearing.

@@ -1,4 +1,4 @@
-"""A watched kernel, loaded into this process."""
+"""An instrumented kernel, built or taken from the disk cache, loaded into this process and joined to the run time."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class CheckProgram(Program):
         return 1024
 
     def statistics(self) -> dict[str, int]:
-        return {}  # those of watched code would say nothing about the kernel
+        return {}  # those of instrumented code would say nothing about the kernel
 
 
 def _build(entry: Entry, variant: Variant) -> bytes:

@@ -1,4 +1,4 @@
-"""The structs and enumerations of state.h and races.h."""
+"""Mirrors the structs and enumerations of state.h and races.h in ctypes, so that Python can drive the run time."""
 
 import ctypes
 from enum import IntEnum

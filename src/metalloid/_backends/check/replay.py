@@ -1,4 +1,4 @@
-"""Recorded commands, run one by one."""
+"""Replays a graph by running its commands one by one as they were recorded, so that each dispatch is checked."""
 
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from metalloid._backends.commands import Advance, Binding, Command, Dispatch, Lo
 
 
 class CheckReplay(Replay):
-    """`perform` tells whether the operation ran to its end. If not, so would it not in any later pass."""
+    """`perform` tells whether the operation ran to its end. One that did not stops the replay."""
 
     def __init__(self, commands: Sequence[Command], perform: Callable[[Operation], bool]) -> None:
         self.commands, self._perform = commands, perform

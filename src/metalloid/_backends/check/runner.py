@@ -1,4 +1,4 @@
-"""Runs a dispatch in the run time, and holds what came of it."""
+"""Hands one dispatch to the native run time (runtime.cpp), and returns the events and counts that it gathered."""
 
 from __future__ import annotations
 

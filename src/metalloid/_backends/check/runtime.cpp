@@ -1,4 +1,5 @@
-// The checker's run time.
+// The checker's run time: runs the groups of one dispatch in order, and answers the hooks of hooks.h.
+// It only counts mistakes and keeps one example of each. diagnoses.py and advice.py word them.
 
 #include "groups.h"
 #include "hazards.h"

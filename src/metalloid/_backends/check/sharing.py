@@ -1,4 +1,4 @@
-"""Memory that another library may write where the checker cannot see."""
+"""Lends the checker's memory to other libraries. Their writes cannot be seen, so lent memory counts as initialised."""
 
 from metalloid._backends.base import Backend
 from metalloid._backends.commands import Region

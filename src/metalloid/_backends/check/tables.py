@@ -1,4 +1,4 @@
-"""What the numbers stand for that a watched kernel gives to the checker's hooks."""
+"""The side tables of an instrumented kernel. Its hooks get only numbers, which these map to lines and variables."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ CONSTANTS = "__mt_check_constants"  # the addresses of the "constant" roots, in 
 STEP, HOOKS = "__mt_step", "__mt_hooks"
 EXPORTS = (STEP, HOOKS, CONSTANTS, REPORT_SYMBOL)
 
-# The scalar functions of include/math/ whose arguments are tables, numbered as in check/hazards.h.
+# The scalar functions of include/math/ whose arguments are checked, numbered as in check/hazards.h.
 FAST_FUNCTIONS = ("tanh", "pow", "powr", "atan2", "sin", "cos", "tan")
 
 RootKind: TypeAlias = Literal[

@@ -1,4 +1,4 @@
-"""Times the checker's work, watching included."""
+"""The checker's stopwatch. Its times include the checking, so they are no guide to a kernel's speed."""
 
 from collections.abc import Callable
 from threading import Lock

@@ -1,4 +1,4 @@
-"""Notices a host loop that waits after each of many small dispatches."""
+"""Warns of a Python loop that waits after each of many small dispatches, and so pays a round trip for each."""
 
 import inspect
 import linecache

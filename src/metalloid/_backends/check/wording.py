@@ -1,4 +1,4 @@
-"""How messages name threads, memory and lines."""
+"""Names threads, memory and source lines in the checker's messages, in the terms of the user's kernel."""
 
 from __future__ import annotations
 

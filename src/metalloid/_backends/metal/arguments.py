@@ -1,4 +1,4 @@
-"""The arguments of one function, sorted by the Metal calls that bind them."""
+"""Sorts the bindings of one function by the Metal calls that set them, so that encoding only makes those calls."""
 
 from __future__ import annotations
 

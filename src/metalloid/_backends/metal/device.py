@@ -1,4 +1,4 @@
-"""An Apple GPU as a device, with one queue."""
+"""Metal's `Backend`: one Apple GPU with one command queue, which keeps all work in the order of submission."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The Metal framework through PyObjC, and what a GPU can do."""
+"""Loads the Metal framework through PyObjC, opens a GPU, and finds out which features it has."""
 
 import sys
 from importlib import import_module

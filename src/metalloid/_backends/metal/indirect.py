@@ -1,4 +1,4 @@
-"""Launches frozen into an indirect command buffer."""
+"""Encodes launches once into an indirect command buffer, so that a replay costs no Python for each launch."""
 
 from __future__ import annotations
 

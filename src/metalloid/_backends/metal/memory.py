@@ -1,4 +1,4 @@
-"""Buffers that the host and the GPU share, and textures and samplers of Metal's own."""
+"""Allocates Metal's resources: buffers that the host and the GPU share, private textures, and samplers."""
 
 import gc
 from collections.abc import Callable

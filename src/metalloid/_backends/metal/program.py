@@ -1,4 +1,4 @@
-"""Libraries and pipelines, built by Apple's compiler."""
+"""Has Apple's compiler build libraries and pipelines from the text of source.py, and builds each only once."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Chunks of a replay as indirect command buffers, or else encoded again each time."""
+"""Replays a graph in chunks. Each is an indirect command buffer if it can be, and otherwise is encoded at each run."""
 
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from functools import partial

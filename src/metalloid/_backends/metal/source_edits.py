@@ -1,4 +1,4 @@
-"""Edits to whole declarations, in preprocessed source that is to go to Apple's compiler."""
+"""Edits whole declarations of preprocessed source for Apple's compiler: links files, and makes kernels callable."""
 
 from __future__ import annotations
 

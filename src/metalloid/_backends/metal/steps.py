@@ -1,4 +1,7 @@
-"""Operations made ready to encode, once for a direct call and again and again for a replay."""
+"""Turns an operation into steps that are ready to encode, once for a direct call or many times for a replay.
+
+All that can fail is built and checked here, since Metal answers a bad call by aborting the process.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Fills and copies between buffers, as dispatches of transfers.metal."""
+"""Makes fills and copies between buffers into dispatches of transfers.metal, which says why they are not blits."""
 
 from collections.abc import Iterator
 from functools import cache

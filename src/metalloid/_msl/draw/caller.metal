@@ -1,4 +1,4 @@
-// What a kernel needs to call the user's function.
+// Lets a draw's kernels call the user's vertex or fragment function, by naming its type and its parameters' types.
 
 namespace metal {
 namespace __mt_draw {
@@ -12,7 +12,7 @@ template <uint N, class Pointer> struct parameter_of;
 template <uint N, class Result, class... Parameters>
 struct parameter_of<N, Result (*)(Parameters...)> : nth_of<N, Parameters...> {};
 
-// The type tells our function from helpers of the same name. See rewrites/stages.py.
+// The type tells our function from helpers of the same name. See frontend/rewrites/stages.py.
 using Function = decltype(&::$twin);
 
 template <uint N> using Parameter = typename parameter_of<N, Function>::type;

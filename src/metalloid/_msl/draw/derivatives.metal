@@ -1,4 +1,5 @@
-// Follows pixels.metal when the fragment function takes derivatives. Bit 0 of a lane is x, and bit 1 is y.
+// Defines derivatives as differences across a quad of threads, in which bit 0 of a lane is x and bit 1 is y.
+// It follows pixels.metal when the fragment function takes them.
 
 unsigned __mt_quad_lane [[thread_index_in_quadgroup]];
 

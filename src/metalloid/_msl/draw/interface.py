@@ -1,4 +1,4 @@
-"""What a vertex or a fragment function takes and gives. Refuses what an image pass does not have."""
+"""Reads the inputs and outputs of vertex and fragment functions, and matches them. Refuses what an image pass lacks."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whole declarations at program scope: where they end, and what they are called."""
+"""Finds the extent and the name of declarations at program scope, from tokens alone, since we have no C++ parser."""
 
 from .scopes import CLASS_KEYS, is_attribute, skip_attributes
 from .tokens import Tokens, is_word

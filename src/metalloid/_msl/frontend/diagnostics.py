@@ -1,4 +1,4 @@
-"""clang's messages, retold about the source that the user wrote."""
+"""Parses clang's messages about the rewritten source, and retells them about the source that the user wrote."""
 
 import re
 from dataclasses import dataclass, field

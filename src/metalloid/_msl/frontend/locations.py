@@ -1,4 +1,4 @@
-"""From a token of preprocessed text back to the line and column that the user wrote."""
+"""Maps a token of preprocessed text back to the line and column that the user wrote, for error messages."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""clang's messages in MSL's terms."""
+"""Rewords clang's messages in MSL's terms, since clang sees our library's C++ and not the names that users know."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Preprocessed MSL to unoptimised LLVM IR with debug info."""
+"""Translates preprocessed MSL to unoptimised LLVM IR with debug info. Only a cache miss loads and runs driver.py."""
 
 from typing import TYPE_CHECKING
 

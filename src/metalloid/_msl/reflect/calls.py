@@ -1,4 +1,4 @@
-"""What a function returns, and what it calls."""
+"""Reads a compiled file's return types and call graph, for draws and for finding which files must be linked."""
 
 import re
 from collections.abc import Sequence

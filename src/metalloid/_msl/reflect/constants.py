@@ -1,4 +1,4 @@
-"""Function constants: values that a kernel is given after it was parsed and before it is optimised."""
+"""Describes and checks function constants: values that a kernel gets after it is parsed and before it is optimised."""
 
 from __future__ import annotations
 

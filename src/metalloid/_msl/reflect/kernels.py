@@ -1,4 +1,4 @@
-"""From a kernel's declaration, as the compiler saw it, to its signature. Refuses what Metal refuses."""
+"""Reads a kernel's signature from its declaration as the compiler saw it, and refuses what Metal refuses."""
 
 from collections.abc import Sequence
 from itertools import count

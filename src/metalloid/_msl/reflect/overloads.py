@@ -1,4 +1,7 @@
-"""Finds calls in which clang chose an overload by address space that Metal would not. See rewrites/overloads.py."""
+"""Finds calls in which clang chose an overload by address space that Metal would not.
+
+These are the calls that frontend/rewrites/overloads.py could not steer, and extraction refuses them.
+"""
 
 import re
 

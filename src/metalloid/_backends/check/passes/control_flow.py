@@ -1,4 +1,4 @@
-"""Hooks that go into a kernel after it has been simplified: for endless loops, bad calls and shuffles."""
+"""Instruments a simplified kernel: hooks for endless loops and unreachable code, and source lines for shuffles."""
 
 import itertools
 

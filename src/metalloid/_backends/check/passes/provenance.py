@@ -1,4 +1,7 @@
-"""Which argument or variable each pointer of a function was derived from."""
+"""Pointer provenance: finds the argument or variable that each pointer was derived from, which is called its root.
+
+An access is checked against its root's bounds, so an overrun is found even where it lands in another buffer.
+"""
 
 from __future__ import annotations
 

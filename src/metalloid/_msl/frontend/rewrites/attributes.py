@@ -1,4 +1,4 @@
-"""`[[buffer(0)]]` and its linkable become annotations, whose arguments clang evaluates and leaves in the IR."""
+"""Rewrites attributes such as `[[buffer(0)]]` as annotations, whose arguments clang evaluates and leaves in the IR."""
 
 from typing import NamedTuple
 from zlib import crc32

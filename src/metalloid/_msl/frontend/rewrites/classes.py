@@ -1,4 +1,7 @@
-"""Edits to a user's structs: into the debug info with the attributes of their fields, and back to C++14's rules."""
+"""Edits a user's structs so that reflection can see them, and so that they keep the rules that they have in Metal.
+
+Each goes into the debug info with the attributes of its fields. MSL is C++14, but we compile it as C++23.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Pragmas: Metal's become clang's, and those that cannot change a result or a loop are dropped."""
+"""Rewrites Metal's pragmas as clang's, and drops those that cannot change a result or a loop."""
 
 import re
 

@@ -1,4 +1,7 @@
-"""Swizzles, which our vectors have as properties: a getter gives a copy, and a setter takes the whole value."""
+"""Declares the swizzles that a source uses, and rewrites nested ones so that they can be assigned to.
+
+Our vectors have swizzles as properties: a getter gives a copy, and a setter takes the whole value.
+"""
 
 import re
 

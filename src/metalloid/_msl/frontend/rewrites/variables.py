@@ -1,4 +1,4 @@
-"""Variables that live in an address space. C++ allows that only of static ones."""
+"""Rewrites `threadgroup` and `constant` variables, since C++ allows an address space only on a static one."""
 
 import re
 from typing import NamedTuple
