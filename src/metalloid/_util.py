@@ -29,6 +29,6 @@ class BoundedDict(dict[Key, Item]):
         self._limit = limit
 
     def __setitem__(self, key: Key, item: Item) -> None:
-        if len(self) >= self._limit:
+        if len(self) >= self._limit and key not in self:
             self.clear()
         super().__setitem__(key, item)

@@ -1,4 +1,4 @@
-// Atomic adds that go to a private copy of their buffer (passes/privatize_atomics.py). The back end defines the
+// Atomic adds that go to a private copy of their buffer (_msl/passes/privatize_atomics.py). The back end defines the
 // static functions, and combines the copies with the buffer at the end.
 #pragma once
 

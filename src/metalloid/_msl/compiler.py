@@ -210,7 +210,7 @@ class Compilation:
             return entry
         translator = self._translators[self._files[beside]].with_appendix(text)
         entry = Entry(self, replace(self._compile_kernel(beside, translator, name), appendix=text), constants)
-        self._generated[key] = entry
+        entry = self._generated[key] = self._generated.get(key, entry)  # another thread may have been quicker
         return entry
 
     def files_for(self, home: Unit) -> tuple[int, ...]:

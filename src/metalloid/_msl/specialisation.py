@@ -71,7 +71,7 @@ class Specialisation:
         where = str(definition.home.describe(symbol)[1])
         shared = {variable.symbol for variable in extract.threadgroup_variables}
         build = KernelBuild(name=definition.name, module=extract.module, where=where, shared=shared)
-        run_pipeline("extracted", AFTER_EXTRACTION, build)
+        extract.module = run_pipeline("extracted", AFTER_EXTRACTION, build).module
         return extract
 
     def _parameter(self, declared: Declared) -> Declared | None:

@@ -2,7 +2,7 @@
 //
 // NVIDIA does not promise that lanes come together again after a branch, so `activemask` alone cannot say who is
 // active. When all 32 are at one instruction there is no doubt. Otherwise the lanes hold a vote on which
-// rendezvous goes first, by the rule of passes/rendezvous.py, and the others wait for a later vote.
+// rendezvous goes first, by the rule of _msl/passes/rendezvous.py, and the others wait for a later vote.
 #pragma once
 
 #include "../lanes.h"

@@ -3,12 +3,18 @@
 import codecs
 import json
 
-# Bytes that are not Unicode are read as Latin-1, in which names with accents are still names.
-codecs.register_error("latin-1", lambda bad: (chr(bad.object[bad.start]), bad.start + 1))  # type: ignore[arg-type]
+
+def _as_latin_1(error: UnicodeError) -> tuple[str, int]:
+    """For bytes that are not Unicode. A replacement character would not do, since names may have accents."""
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("latin-1").strip("\0"), error.end
+
+
+codecs.register_error(__name__, _as_latin_1)
 
 
 def decode(data: bytes) -> str:
-    return normalise(data.decode(json.detect_encoding(data), "latin-1"))
+    return normalise(data.decode(json.detect_encoding(data), __name__))
 
 
 def normalise(text: str) -> str:

@@ -122,7 +122,7 @@ using quad_vote = __mt::vote<ushort, 4>;
 
 #define __MT_LANEWISE(name, ...) template <__mt::in_lanes T> __MT_FUNC __mt::lanes_t<T> name(T value __VA_OPT__(,) __VA_ARGS__)
 
-#define __MT_COMBINING(group, name, sync_kind, combiner)                                                                \
+#define __MT_COMBINING(group, name, sync_kind, combiner)                                                              \
     __MT_LANEWISE(group##name) { return __mt::by_component(__mt::over_##group<int(sync_kind) | combiner>{}, value); }
 
 #define __MT_GROUP_FUNCTIONS(group, width)                                                                            \

@@ -39,7 +39,7 @@ _FLAGS = "|".join(sorted(POISON_FLAGS | FAST_MATH_FLAGS | {"atomic", "volatile",
 _HEAD = re.compile(rf"(?:(%{NAME}) = )?(?:(?:tail|musttail|notail) )?(\w+)((?: (?:{_FLAGS})\b)*)")
 _ATTACHMENTS = re.compile(r"(?:, ![\w.]+ !\d+)+$")
 _RESULT_ATTRIBUTES = re.compile(rf"(?:fastcc )?{VALUE_ATTRIBUTES}")
-_CALLED = re.compile(rf"([@%]{NAME}|null|undef|poison)\(")
+_CALLED = re.compile(rf"(?<= )([@%]{NAME}|null|undef|poison)\(")
 _WORD = re.compile(rf"[%@]?{NAME}")
 _TARGET = re.compile(rf"label %({NAME})")
 _INCOMING = re.compile(rf"\[ (.+?), %({NAME}) \](?=, \[|$)")

@@ -174,11 +174,13 @@ class Module:
         return Module.parse(str(self))
 
     def add_metadata(self, node: str) -> str:
-        """Gives its reference. In `node`, "!self" stands for that."""
+        """Gives its reference. A distinct list may start with "!self", which stands for that."""
         number = len(self.metadata)
         while str(number) in self.metadata:
             number += 1
-        self.metadata[str(number)] = f"!{number} = " + node.replace("{!self", f"{{!{number}", 1)
+        if node.startswith("distinct !{!self"):
+            node = node.replace("!self", f"!{number}", 1)
+        self.metadata[str(number)] = f"!{number} = {node}"
         return f"!{number}"
 
     def loop_hints(self, branch: Instruction) -> list[str]:

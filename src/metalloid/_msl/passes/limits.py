@@ -54,7 +54,14 @@ def enforce_limits(build: KernelBuild) -> None:
 
     code = [each for function in module.functions.values() for each in function]
     variables = [line for name, line in module.variables.items() if name not in build.shared]
-    everything = "\n".join([*code, *module.types.values(), *(line.partition(' c"')[0] for line in variables)])
+    everything = "\n".join(
+        [
+            *code,
+            *(each.header for each in module.functions.values()),
+            *module.types.values(),
+            *(line.partition(' c"')[0] for line in variables),
+        ]
+    )
     for what, pattern in _NOT_METAL.items():
         if pattern.search(everything):
             raise refusal(f"uses {what}, which Metal does not have", "Use standard Metal instead.")
