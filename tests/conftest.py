@@ -20,7 +20,9 @@ STANDINS = {
 
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="test only this device (may be repeated)")
-    parser.addoption("--merge-seeds", type=int, default=1, help="how many random libraries test merging")
+    parser.addoption(
+        "--merge-seeds", type=int, default=1, help="how many random libraries each property test tries"
+    )
     parser.addoption("--soak", action="store_true", help="look for leaks over ten times as many graphs")
 
 

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 LOOPS = {
+    "by_test": "bool mine; do { mine = simd_broadcast_first(key) == key; if (mine) n = count(); } while (!mine);",
+    "after_continue": "for (;;) { if (key != simd_min(key)) continue; n = count(); break; }",
+    "by_lambda": "while (![&] { if (key != simd_min(key)) return false; n = count(); return true; }()) {}",
     "by_break": "while (true) { int k = simd_broadcast_first(key); if (key == k) { n = simd_sum(1); break; } }",
     "by_flag": "for (bool done = false; !done;) if (key == simd_min(key)) { n = count(); done = true; }",
     "by_return": "n = search(key);",

@@ -15,8 +15,6 @@ from metalloid._util import BoundedDict, align_up
 from .frontend.preprocess import preprocess
 from .frontend.translate import Translator
 from .passes.extract import Extract, Variable
-from .passes.kernel import ONCE_SPECIALISED
-from .passes.pipeline import Build, run_pipeline
 from .reflect.annotations import Declared, Unit
 from .reflect.calls import takes_from
 from .reflect.constants import Constant, declared_constant
@@ -69,8 +67,7 @@ class Entry:
     @cached_property
     def _ir(self) -> str:
         self.require_constants()
-        build = Build(name=self.name, module=self.extract.module.copy())
-        return str(run_pipeline("specialised", ONCE_SPECIALISED, build).module)
+        return self._specialisation.ir()
 
     def ir(self) -> str:
         """The kernel and all that it uses, for no target in particular and not yet optimised."""

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from .ir.module import Module
 from .passes import function_constants
 from .passes.extract import Extract, extract_kernel
-from .passes.kernel import AFTER_EXTRACTION
-from .passes.limits import KernelBuild
-from .passes.pipeline import run_pipeline
+from .passes.kernel import AFTER_EXTRACTION, ONCE_SPECIALISED
+from .passes.pipeline import KernelBuild, run_pipeline
 from .reflect.annotations import Attributes, Declared, Unit
 from .reflect.constants import Constant, declared_constant, fingerprint, unset_error, value_of
 from .reflect.kernels import refusal
@@ -68,11 +68,23 @@ class Specialisation:
         extract = extract_kernel(
             definition.units, definition.home, symbol, partial(value_of, self._constants)
         )
-        where = str(definition.home.describe(symbol)[1])
-        shared = {variable.symbol for variable in extract.threadgroup_variables}
-        build = KernelBuild(name=definition.name, module=extract.module, where=where, shared=shared)
+        build = self._build(extract, extract.module, symbol)
         extract.module = run_pipeline("extracted", AFTER_EXTRACTION, build).module
         return extract
+
+    def ir(self) -> str:
+        """Of the kernel, whose constants must be set."""
+        build = self._build(self.extract, self.extract.module.copy(), self._definition.symbol)
+        return str(run_pipeline("specialised", ONCE_SPECIALISED, build).module)
+
+    def _build(self, extract: Extract, module: Module, symbol: str) -> KernelBuild:
+        return KernelBuild(
+            name=self._definition.name,
+            module=module,
+            where=str(self._definition.home.describe(symbol)[1]),
+            shared={variable.symbol for variable in extract.threadgroup_variables},
+            loop_ends=extract.loop_ends,
+        )
 
     def _parameter(self, declared: Declared) -> Declared | None:
         attributes = self._resolved(declared.attributes)

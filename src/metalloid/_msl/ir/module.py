@@ -183,11 +183,18 @@ class Module:
         self.metadata[str(number)] = f"!{number} = {node}"
         return f"!{number}"
 
-    def loop_hints(self, branch: Instruction) -> list[str]:
-        """The nodes that a loop's last branch lists, such as the request of a `#pragma unroll`."""
+    def _loop_nodes(self, branch: Instruction) -> dict[str, str]:
         loop = attachment(branch.attachments, "llvm.loop")
         listed = _NODE.findall(self.metadata[loop[1:]].partition(" = ")[2]) if loop else []
-        return [self.metadata[number].partition(" = ")[2] for number in listed]
+        return {f"!{number}": self.metadata[number].partition(" = ")[2] for number in listed}
+
+    def loop_hints(self, branch: Instruction) -> list[str]:
+        """The nodes that a loop's last branch lists, such as the request of a `#pragma unroll`."""
+        return list(self._loop_nodes(branch).values())
+
+    def loop_span(self, branch: Instruction) -> list[str]:
+        """The locations at which the loop's statement starts and ends, if its last branch gives them."""
+        return [name for name, node in self._loop_nodes(branch).items() if node.startswith("!DILocation(")]
 
     def body_of(self, type_: str) -> str:
         """What a named type, given with its sigil, stands for."""

@@ -25,7 +25,7 @@ from metalloid._msl.ir.syntax import (
 from metalloid._msl.reflect.annotations import THREADGROUP_SPACE, Declared, Unit
 from metalloid._msl.reflect.overloads import is_misdirected
 
-from .symbols import INITIALISER, KERNEL
+from .symbols import INITIALISER, KERNEL, SIMD_SYNC_CALLS
 
 SQUARED_STEP = "_ZN5metal23__fragment_squared_stepEfff"  # as in texture/classes.h
 
@@ -63,6 +63,8 @@ class Extract:
     origins: dict[str, tuple[Unit, str]] = field(default_factory=dict)  # each symbol's file and name there
     unset_constants: dict[str, Declared] = field(default_factory=dict)  # by symbol; they hold zero
     initialisers: dict[str, str] = field(default_factory=dict)  # the function that computes each constant
+    # For each function, from a loop's first block to the last block with a call that is written in that loop.
+    loop_ends: dict[str, dict[str, str]] = field(default_factory=dict)
 
 
 def extract_kernel(
@@ -241,6 +243,8 @@ class _Extractor:
             return [self._neutral(unit, line) + hints + location]
 
         has_lines = function.debug_node is not None
+        if has_lines and unit.module.declarations.keys() & SIMD_SYNC_CALLS:
+            self._result.loop_ends[function.name] = _loop_ends(unit, function)
         function.rewrite(translate)
         header = _LINKAGE.sub("define internal ", self._neutral(unit, function.header)).replace(
             " noalias", ""
@@ -257,6 +261,27 @@ class _Extractor:
             if hint.startswith('!{!"llvm.loop.unroll.'):
                 return f", !llvm.loop {self._lines.loop(hint)}"
         return ""
+
+
+def _loop_ends(unit: Unit, function: Function) -> dict[str, str]:
+    """Edges cannot tell this, since the end of a loop's body need not lead back to its start."""
+
+    def place(node: str) -> tuple[str, int, int]:
+        return *unit.debug.position(node), int(unit.debug.node(node).get("column", 0))
+
+    calls = [
+        (block.label, place(node))
+        for block in function.blocks
+        for call in block.instructions
+        if call.callee and not call.calls("llvm.") and (node := attachment(call.attachments, "dbg"))
+    ]
+    ends, seen = {}, set()
+    for block in function.blocks:
+        seen.add(block.label)
+        span = [place(node) for node in unit.module.loop_span(block.instructions[-1])]
+        for header in seen.intersection(block.successors) if len(span) == 2 else ():
+            ends[header] = next((label for label, at in reversed(calls) if span[0] <= at <= span[1]), header)
+    return ends
 
 
 def _defines(unit: Unit, symbol: str) -> bool:

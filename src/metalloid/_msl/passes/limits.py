@@ -2,8 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
 
 from metalloid._errors import CompileError
 from metalloid._msl.ir.layout import measure
@@ -11,7 +9,7 @@ from metalloid._msl.ir.lines import without_lines
 from metalloid._msl.ir.module import Function, Module
 from metalloid._msl.toolchain import cache, clang
 
-from .pipeline import Build
+from .pipeline import KernelBuild
 from .symbols import KERNEL
 
 MAX_INSTRUCTIONS = 2_000_000  # with every call inlined, before any optimisation
@@ -33,12 +31,6 @@ _NOT_METAL = {
     "the address of a label": re.compile(r"blockaddress\("),
     "a vector of a thousand elements or more": re.compile(r"<\d{4,} x "),
 }
-
-
-@dataclass(kw_only=True)
-class KernelBuild(Build):
-    where: str  # the kernel's file and line
-    shared: Collection[str]  # the threadgroup variables, whose size a call is refused for
 
 
 def enforce_limits(build: KernelBuild) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -25,6 +25,15 @@ class Build:
 
     name: str
     module: Module
+
+
+@dataclass(kw_only=True)
+class KernelBuild(Build):
+    """Before any target's passes."""
+
+    where: str  # the kernel's file and line
+    shared: Collection[str]  # the threadgroup variables
+    loop_ends: Mapping[str, Mapping[str, str]]  # as an Extract's
 
 
 SomeBuild = TypeVar("SomeBuild", bound=Build)
