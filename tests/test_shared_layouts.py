@@ -15,7 +15,7 @@ from metalloid._backends import assertions, block, commands, draws, linear
 from metalloid._backends.check import records, tables
 from metalloid._backends.check.passes import instrument
 from metalloid._backends.cpu import faults, pool, replay, timing
-from metalloid._backends.cpu.passes import queue_atomics, state_machine
+from metalloid._backends.cpu.passes import state_machine
 from metalloid._backends.cuda import shapes
 from metalloid._backends.cuda.passes import hoist_loads
 from metalloid._msl.ir import slots
@@ -94,7 +94,6 @@ def cpu_glue():
         **packed("Report", assertions._REPORT, "failure kernel"),
         **{f"__mt_meet_{kind}": getattr(symbols, kind.upper()) for kind in kinds},
         "__mt_meet_mask": symbols.KIND_MASK,
-        "threadgroup_capacity": pool.THREADGROUP_CAPACITY,
         "finished": state_machine.FINISHED,
         "max_threads": state_machine.MAX_THREADS,
     }
@@ -196,7 +195,6 @@ SHARED = {
     },
     "_backends/cpu/runtime.cpp": cpu_runtime,
     "_backends/cpu/resumable.cpp": cpu_glue,
-    "_backends/cpu/queued.cpp": lambda: {"batch": queue_atomics.BATCH, "max_adds": queue_atomics.MAX_QUEUED},
     "_backends/cuda/runtime.cpp": cuda_runtime,
     "_backends/cuda/stamp.cpp": cuda_stamp,
     "_backends/cuda/timing.cpp": lambda: words("Bracket", "launch gate clock sending submitted"),

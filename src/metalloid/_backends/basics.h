@@ -5,6 +5,10 @@ using uint = unsigned int;
 using ushort = unsigned short;
 using ulong = unsigned long;
 
+constexpr uint simd_width = 32;
+constexpr uint quad_width = 4;
+constexpr uint max_threads = 1024;
+
 #define INLINE inline __attribute__((always_inline))
 #define EXPORT extern "C" __attribute__((always_inline))
 

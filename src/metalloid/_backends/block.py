@@ -9,8 +9,9 @@ So is whether a texture is as large as the grid, which lets bounds checks go.
 
 from __future__ import annotations
 
+import itertools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,7 +31,7 @@ from metalloid._msl.types import Pointer, Scalar, Struct, TextureType, Type, Vec
 from metalloid._util import align_up
 
 from . import linear
-from .commands import Binding, Dispatch, Grid, Image, Region, ResourceArray, Sampling, Scratch, Value
+from .commands import Binding, Dispatch, Grid, Image, Region, ResourceArray, Sampling, Scratch, Value, held_by
 
 GRID = struct.Struct(f"<{GRID_WORDS}I")
 _PINNABLE_GRID_BYTES = 36  # all but first_group
@@ -44,6 +45,8 @@ class Variant:
     is_specialised: bool = False  # whether more is known than formats and samplers
     privatized: tuple[Privatized, ...] = ()
     passes: int = 1  # of a merged launch, which each thread makes at once
+    are_buffers_apart: bool = False
+    shape: Hashable = None  # whatever else a back end's code assumes
 
 
 def usual_variant(entry: Entry) -> Variant:
@@ -76,6 +79,24 @@ def general_variant(dispatch: Dispatch) -> Variant:
         elif slot.holds == "sampler":
             known += enumerate(_described(binding, dispatch.grid), slot.offset)
     return Variant(inline, tuple(known), privatized=dispatch.privatized)
+
+
+def are_apart(dispatch: Dispatch) -> bool:
+    """Whether nothing that the kernel may write lies in one allocation with another of its arguments."""
+    spans = []
+    for parameter, binding in zip(dispatch.entry.signature.parameters, dispatch.bindings, strict=True):
+        if isinstance(binding, ResourceArray) or any(held_by(binding)):
+            return False
+        if isinstance(binding, Region | Image) and isinstance(parameter.type, Pointer | TextureType):
+            spans.append(
+                (
+                    binding.memory.address,
+                    binding.memory.address + binding.memory.nbytes,
+                    parameter.type.writable,
+                )
+            )
+    pairs = itertools.combinations(spans, 2)
+    return not any((one[2] or other[2]) and one[0] < other[1] and other[0] < one[1] for one, other in pairs)
 
 
 def _described(binding: Binding, grid: Grid | None = None) -> bytes:

@@ -228,6 +228,7 @@ class Tiled:
 
 
 Operation: TypeAlias = Dispatch | Draw | Fill | Copy  # a Draw only where `Backend.lowered` keeps it
+Launch: TypeAlias = Operation | Tiled
 Command: TypeAlias = Operation | Advance | Loop | Tiled
 
 
@@ -252,3 +253,12 @@ def advances_of(commands: Iterable[Command]) -> dict[Hashable, int]:
         if isinstance(command, Advance):
             totals[command.counter] = totals.get(command.counter, 0) + times * command.amount
     return totals
+
+
+def launches_in(commands: Iterable[Command], times: int = 1) -> Iterator[tuple[Launch, int]]:
+    """Each with how often it runs."""
+    for command in commands:
+        if isinstance(command, Loop):
+            yield from launches_in(command.body, times * command.count)
+        elif not isinstance(command, Advance):
+            yield command, times

@@ -1,7 +1,8 @@
 // The arithmetic of SIMD-group reductions, on values held as 32 bits.
 #pragma once
 
-#include "thread.h"
+#include "../_msl/include/rendezvous.h"
+#include "basics.h"
 
 INLINE float as_float(uint bits) { return __builtin_bit_cast(float, bits); }
 INLINE uint as_bits(float value) { return __builtin_bit_cast(uint, value); }

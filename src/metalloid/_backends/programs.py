@@ -1,28 +1,42 @@
-"""Keeps the variants that a back end has built of each kernel."""
+"""Chooses the variants of each kernel that a back end builds, and keeps them."""
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Generic, TypeVar
 
 from metalloid._msl.compiler import Entry
 from metalloid._observers import compiling
 
-from .block import Layout, Variant, general_variant
-from .commands import Dispatch
+from .block import Layout, Variant, are_apart, general_variant
+from .commands import Dispatch, Grid
 
 Built = TypeVar("Built")
 
 # Each costs a compilation, so a program that records ever new sizes falls back on the general variant.
 _MAX_SPECIALISED = 8
+_MAX_OWN_GRIDS = 4
+_MIN_OWN_THREADS = 4096
+
+
+def specialised(general: Variant, dispatches: Sequence[Dispatch]) -> Variant:
+    """With all that the dispatches have in common."""
+    known = Layout(dispatches[0].entry, general.inline).known_bytes(dispatches)
+    return replace(
+        general, known=known, is_specialised=True, are_buffers_apart=all(map(are_apart, dispatches))
+    )
 
 
 class Programs(Generic[Built]):
     """What is built must not refer to its entry, or neither would ever be freed."""
 
-    def __init__(self, build: Callable[[Entry, Variant], Built]) -> None:
-        self._build = build
+    def __init__(
+        self,
+        build: Callable[[Entry, Variant], Built],
+        general: Callable[[Dispatch], Variant] = general_variant,
+    ) -> None:
+        self._build, self.general = build, general
         self._built: weakref.WeakKeyDictionary[Entry, dict[Variant, Built]] = weakref.WeakKeyDictionary()
 
     def get(self, entry: Entry, variant: Variant) -> Built:
@@ -32,26 +46,36 @@ class Programs(Generic[Built]):
                 variants.setdefault(variant, self._build(entry, variant))
         return variants[variant]
 
-    def for_dispatch(self, dispatch: Dispatch) -> Built:
-        return self.get(dispatch.entry, general_variant(dispatch))
+    def has(self, entry: Entry, variant: Variant) -> bool:
+        return variant in self._built.get(entry, {})
 
-    def for_graph(self, dispatches: Iterable[Dispatch], *, specialise: bool) -> Callable[[Dispatch], Built]:
-        """Builds one program for all the uses of a kernel, with the integers that they share as constants."""
-        uses = defaultdict(list)
-        for dispatch in dispatches:
-            uses[dispatch.entry, general_variant(dispatch)].append(dispatch)
-        chosen = {}
-        for (entry, general), group in uses.items():
-            variant, inline = general, general.inline
-            if specialise:
-                variant = replace(
-                    general, known=Layout(entry, inline).known_bytes(group), is_specialised=True
+    def may_specialise(self, entry: Entry, variant: Variant) -> bool:
+        built = list(self._built.get(entry, {}))
+        return variant in built or sum(other.is_specialised for other in built) < _MAX_SPECIALISED
+
+    def for_dispatch(self, dispatch: Dispatch) -> Built:
+        return self.get(dispatch.entry, self.general(dispatch))
+
+    def for_graph(
+        self,
+        dispatches: Iterable[Dispatch],
+        specialise: Callable[[Variant, Sequence[Dispatch]], Variant] | None,
+    ) -> Callable[[Dispatch], Built]:
+        """A kernel gets a program for each of its few largest grids, and one for all the rest."""
+        general = self.general
+        uses: dict[tuple[Entry, Variant], dict[Grid, list[Dispatch]]] = defaultdict(lambda: defaultdict(list))
+        for dispatch in dict.fromkeys(dispatches):
+            uses[dispatch.entry, general(dispatch)][dispatch.grid].append(dispatch)
+        chosen: dict[tuple[Entry, Variant, Grid], Built] = {}
+        for (entry, base), by_grid in uses.items():
+            grids = sorted(by_grid, key=lambda grid: -grid.thread_count)
+            own = [grid for grid in grids[:_MAX_OWN_GRIDS] if grid.thread_count >= _MIN_OWN_THREADS]
+            for sharing in filter(None, [*([grid] for grid in own), grids[len(own) :]]):
+                variant = (
+                    specialise(base, [each for grid in sharing for each in by_grid[grid]])
+                    if specialise
+                    else base
                 )
-            built = self._built.get(entry, {})
-            if (
-                variant not in built
-                and sum(other.is_specialised for other in list(built)) >= _MAX_SPECIALISED
-            ):
-                variant = general
-            chosen[entry, general] = self.get(entry, variant)
-        return lambda dispatch: chosen[dispatch.entry, general_variant(dispatch)]
+                program = self.get(entry, variant if self.may_specialise(entry, variant) else base)
+                chosen |= {(entry, base, grid): program for grid in sharing}
+        return lambda dispatch: chosen[dispatch.entry, general(dispatch), dispatch.grid]

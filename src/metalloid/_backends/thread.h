@@ -4,10 +4,6 @@
 #include "../_msl/include/rendezvous.h"
 #include "basics.h"
 
-constexpr uint simd_width = 32;
-constexpr uint quad_width = 4;
-constexpr uint max_threads = 1024;
-
 // The start of every argument block (block.py).
 struct Grid {
     uint threads[3];

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .base import Memory
 from .commands import (
-    Advance,
-    Command,
     Copy,
     Dispatch,
     Draw,
     Fill,
-    Loop,
+    Launch,
     Operation,
     Region,
     Tiled,
@@ -30,8 +28,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from .base import Backend, PreparedLaunch, Replay
-
-Launch: TypeAlias = Operation | Tiled
 
 
 class Work(NamedTuple):
@@ -178,12 +174,3 @@ def _without_memory(dispatch: Dispatch) -> Dispatch:
 @lru_cache(maxsize=4096)
 def _stand_in(number: int, nbytes: int) -> Memory:
     return Memory(number << 48, nbytes)
-
-
-def launches_in(commands: Sequence[Command], times: int = 1) -> Iterator[tuple[Launch, int]]:
-    """Each with how often it runs."""
-    for command in commands:
-        if isinstance(command, Loop):
-            yield from launches_in(command.body, times * command.count)
-        elif not isinstance(command, Advance):
-            yield command, times

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from metalloid._arguments.wording import counted
 from metalloid._backends.base import Backend, PreparedLaunch, Queue, Replay
-from metalloid._backends.commands import Dispatch, Image, Operation, Region
-from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, launches_in, work_of
+from metalloid._backends.commands import Dispatch, Image, Operation, Region, launches_in
+from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, work_of
 
 from .devices import stopwatch_of
 from .records import Record, Span, Waited

@@ -3,7 +3,9 @@
 import os
 import platform
 import sys
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,9 +20,21 @@ from metalloid._backends.base import (
     PrivatizationLimits,
     Replay,
 )
-from metalloid._backends.block import Variant, usual_variant
-from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown, walk
-from metalloid._backends.programs import Programs
+from metalloid._backends.block import Variant, general_variant, usual_variant
+from metalloid._backends.commands import (
+    Command,
+    Copy,
+    Dispatch,
+    Fill,
+    Grid,
+    Operation,
+    Region,
+    Tiled,
+    launches_in,
+    unknown,
+    walk,
+)
+from metalloid._backends.programs import Programs, specialised
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain.jit import this_processor
@@ -30,6 +44,7 @@ from .memory import ArrayMemory, bytes_of
 from .pool import the_pool
 from .program import CpuProgram
 from .replay import CpuReplay
+from .shapes import Shape, cut_of, shape_of
 from .sharing import HostSharing
 
 if TYPE_CHECKING:
@@ -56,12 +71,24 @@ def open_device(ordinal: int) -> Backend:
     return CpuBackend()
 
 
+def _general_variant(dispatch: Dispatch) -> Variant:
+    return replace(general_variant(dispatch), shape=shape_of(dispatch))
+
+
+def _specialised(general: Variant, dispatches: Sequence[Dispatch], tiles: Iterable[int] = ()) -> Variant:
+    grid, shape = dispatches[0].grid, general.shape
+    assert isinstance(shape, Shape)
+    if all(each.grid == grid for each in dispatches):
+        general = replace(general, shape=shape._replace(cut=cut_of(grid, tiles)))
+    return specialised(general, dispatches)
+
+
 class CpuBackend(Backend):
     name = "cpu"
 
     def __init__(self) -> None:
         self._pool = the_pool()
-        self._programs = Programs(self._build)
+        self._programs = Programs(self._build, _general_variant)
         self.description = f"{this_processor().cpu}, {self._pool.size} threads"
         self.limits = Limits(max_buffer_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         self.sharing = HostSharing(self)
@@ -91,7 +118,7 @@ class CpuBackend(Backend):
             out[:] = bytes_of(source)
 
     def program(self, entry: Entry) -> CpuProgram:
-        return self._programs.get(entry, usual_variant(entry))
+        return self._programs.get(entry, replace(usual_variant(entry), shape=Shape()))
 
     def submit(self, operation: Operation) -> None:
         match operation:
@@ -114,7 +141,18 @@ class CpuBackend(Backend):
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         dispatches = (command for command, _ in walk(commands) if isinstance(command, Dispatch))
-        return CpuReplay(self._pool, commands, self._programs.for_graph(dispatches, specialise=optimize))
+        tiles: dict[Grid, set[int]] = defaultdict(set)
+        for launch, _ in launches_in(commands):
+            if isinstance(launch, Tiled):
+                for stage in launch.stages:
+                    tiles[stage.grid].add(launch.tile)
+
+        def specialise(general: Variant, sharing: Sequence[Dispatch]) -> Variant:
+            return _specialised(general, sharing, tiles[sharing[0].grid])
+
+        return CpuReplay(
+            self._pool, commands, self._programs.for_graph(dispatches, specialise if optimize else None)
+        )
 
     def stopwatch(self) -> "Stopwatch":
         from .timing import CpuStopwatch

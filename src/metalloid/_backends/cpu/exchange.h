@@ -34,14 +34,26 @@ static INLINE uint reduce_all(int operation, const uint* values) {
     return partial[0];
 }
 
-static __attribute__((noinline)) void multiply_matrices(Exchange& exchange, uint first) {
+// Likewise for a prefix: Hillis and Steele's scan.
+static INLINE void scan_all(int operation, const uint* values, uint* outcomes) {
+    uint sums[simd_width];
+    for (uint lane = 0; lane < simd_width; lane++) sums[lane] = values[lane];
+    for (uint distance = 1; distance < simd_width; distance *= 2) {
+        for (uint lane = simd_width - 1; lane >= distance; lane--) sums[lane] = combine(operation, sums[lane - distance], sums[lane]);
+    }
+    const uint shift = sync_kind_of(operation) == __mt_meet_exclusive;
+    for (uint lane = 0; lane < simd_width; lane++) outcomes[lane] = lane < shift ? empty_prefix(operation) : sums[lane - shift];
+}
+
+static __attribute__((noinline)) void multiply_matrices(const uint* words, uint* outcomes, uint stride) {
     float a[8][8], b[8][8], c[8][8];
 #pragma unroll
     for (uint i = 0; i < 64; i++) {
-        const uint row = i / 8, column = i % 8, lane = first + __mt_matrix_lane(row, column), half = i % 2;
-        a[row][column] = as_float(exchange.words[half][lane]);
-        b[row][column] = as_float(exchange.words[2 + half][lane]);
-        c[row][column] = as_float(exchange.words[4 + half][lane]);
+        const uint row = i / 8, column = i % 8;
+        const uint* own = words + i % 2 * stride + __mt_matrix_lane(row, column);
+        a[row][column] = as_float(own[0]);
+        b[row][column] = as_float(own[2 * stride]);
+        c[row][column] = as_float(own[4 * stride]);
     }
     for (uint row = 0; row < 8; row++) {
         for (uint k = 0; k < 8; k++) {
@@ -49,19 +61,17 @@ static __attribute__((noinline)) void multiply_matrices(Exchange& exchange, uint
         }
     }
 #pragma unroll
-    for (uint i = 0; i < 64; i++) exchange.outcomes[i % 2][first + __mt_matrix_lane(i / 8, i % 8)] = as_bits(c[i / 8][i % 8]);
+    for (uint i = 0; i < 64; i++) outcomes[i % 2 * stride + __mt_matrix_lane(i / 8, i % 8)] = as_bits(c[i / 8][i % 8]);
 }
 
-// For the SIMD group that starts at thread `first`. Lanes that are not active get outcomes too, and never look.
-static INLINE void settle(Exchange& exchange, int operation, uint first, uint active) {
-    const uint* values = exchange.words[0] + first;
-    uint* outcomes = exchange.outcomes[0] + first;
+// A lane's words, and its outcomes, lie `stride` apart. Lanes that are not active get outcomes too, and never look.
+static INLINE void settle_lanes(int operation, uint active, const uint* values, uint* outcomes, uint stride) {
     const int sync_kind = sync_kind_of(operation);
-    if (sync_kind == __mt_meet_matrix) return multiply_matrices(exchange, first);
+    if (sync_kind == __mt_meet_matrix) return multiply_matrices(values, outcomes, stride);
     if (sync_kind == __mt_meet_shuffle) {
 #pragma clang loop unroll(disable)
         for (uint lane = 0; lane < simd_width; lane++) {
-            const uint source = exchange.words[1][first + lane] % simd_width;
+            const uint source = values[stride + lane] % simd_width;
             outcomes[lane] = values[source] & -(active >> source & 1);
         }
         return;
@@ -70,7 +80,8 @@ static INLINE void settle(Exchange& exchange, int operation, uint first, uint ac
     if (sync_kind == __mt_meet_ballot) {
         for (uint lane = 0; lane < simd_width; lane++) total |= uint(values[lane] != 0) << lane;
         total &= active;
-    } else if (sync_kind == __mt_meet_reduce && active == ~0u) {
+    } else if (active == ~0u) {
+        if (sync_kind != __mt_meet_reduce) return scan_all(operation, values, outcomes);
         total = reduce_all(operation, values);
     } else {
         total = empty_prefix(operation);
@@ -82,4 +93,9 @@ static INLINE void settle(Exchange& exchange, int operation, uint first, uint ac
         if (sync_kind != __mt_meet_reduce) return;
     }
     for (uint lane = 0; lane < simd_width; lane++) outcomes[lane] = total;
+}
+
+// For the SIMD group that starts at thread `first`.
+static INLINE void settle(Exchange& exchange, int operation, uint first, uint active) {
+    settle_lanes(operation, active, &exchange.words[0][0] + first, &exchange.outcomes[0][0] + first, max_threads);
 }

@@ -7,11 +7,9 @@
 
 #include "../thread.h"
 
-constexpr ulong threadgroup_capacity = 40960;  // Metal's 32 KB, and room for alignment
-
-// Set by codegen.py where the vectoriser may take threads to be independent, as Metal does. It may not where
-// they have local arrays, since all the iterations of a loop share one stack, or where passes/independence.py objects.
-extern "C" const int __mt_independent;
+// Set by codegen.py.
+extern "C" const uint __mt_lanes;  // the threads that run at once: 1 unless they have been vectorised
+extern "C" const int __mt_flat_groups;
 
 // A reference tells LLVM that the block can always be read, so an argument that is used only under a guard is
 // still loaded once, outside the loop. A shorter block has the stack or an allocation's margin behind it.
@@ -20,16 +18,6 @@ struct alignas(16) Block {
 };
 
 EXPORT void* __mt_builtin_buffer(void* address) { return address; }
-
-template <class Body>
-INLINE void each_thread(uint begin, uint end, Body body) {
-    if (__mt_independent) {
-#pragma clang loop vectorize(assume_safety)
-        for (uint x = begin; x < end; x++) [[clang::always_inline]] body(x);
-    } else {
-        for (uint x = begin; x < end; x++) [[clang::always_inline]] body(x);
-    }
-}
 
 // Calls `body(first, last, y, z)` for each part of a row that threads `begin` to `end` take up.
 template <class Body>
@@ -56,4 +44,20 @@ INLINE void enter_numbered_group(Thread& thread, ulong number) {
     if (groups[1] == 1 && groups[2] == 1) return enter_group(thread, number, 0, 0);
     ulong row = number / groups[0];
     enter_group(thread, number % groups[0], row % groups[1], row / groups[1]);
+}
+
+// Calls `body(thread, number)` for each vector of a group, with the thread in its first lane.
+template <class Body>
+INLINE void each_in_group(const Thread& first, Body body) {
+    const uint* size = first.size;
+    uint x = 0, y = 0, z = 0;
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (uint number = 0; number < parts(volume(size), __mt_lanes); number++) {
+        Thread thread = first;
+        place_in_group(thread, x, y, z);
+        [[clang::always_inline]] body(thread, number);
+        for (x += __mt_lanes; !__mt_flat_groups && x >= size[0]; x -= size[0]) {
+            if (++y == size[1]) y = 0, z++;
+        }
+    }
 }

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 STEP = struct.Struct("<4QqQ")
 COST_BYTES = 8
-THREADGROUP_CAPACITY = 40960
+THREADGROUP_CAPACITY = 40960  # Metal's 32 KB, and room for alignment
 _SETTINGS = struct.Struct("<4QIi")
 _HANDLERS_CHECKED_AT = 128
 _MAX_WORKERS = 256

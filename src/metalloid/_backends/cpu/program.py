@@ -16,7 +16,8 @@ from metalloid._msl.toolchain import cache
 from metalloid._msl.toolchain.jit import LoadedCode, this_processor
 
 from .faults import overflow_error
-from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, the_pool
+from .pool import COST_BYTES, STEP, Kind, the_pool
+from .shapes import Shape
 
 _FACTS = struct.Struct("<??Q")
 _MAX_FRAME_BYTES = 1 << 30  # what the threads of a group keep across barriers
@@ -31,11 +32,12 @@ class CpuProgram(Program):
         built = cache.cached(
             "cpu", [entry.key, repr(variant), repr(this_processor())], lambda: _build(entry, variant)
         )
-        self.by_group, self._may_repeat, frame_bytes = _FACTS.unpack_from(built)
-        if frame_bytes > _MAX_FRAME_BYTES:
+        self.by_group, self._may_repeat, self.scratch_bytes = _FACTS.unpack_from(built)
+        if self.scratch_bytes > _MAX_FRAME_BYTES:
             raise overflow_error(entry.signature, _MAX_FRAME_BYTES // self.max_group_size)
         self._code = LoadedCode(built[_FACTS.size :], _EXPORTS)
         self._entry, self._variant = weakref.ref(entry), variant
+        self._cut = variant.shape.cut if isinstance(variant.shape, Shape) else "anywhere"
         self.address = self._code.address(_RUN)
         self.signature = entry.signature
         the_pool().programs[self.address] = self
@@ -44,9 +46,6 @@ class CpuProgram(Program):
         ctypes.memmove(self._code.address(REPORT_SYMBOL), report, len(report))
         self.layout = Layout(entry, variant.inline)
         self._repeating: dict[int, CpuProgram] = {}
-        # Of privatized buffers, in a worker's scratch.
-        self.copies_start: int = THREADGROUP_CAPACITY + frame_bytes
-        self.scratch_bytes = self.copies_start + sum(each.nbytes for each in variant.privatized)
 
     @property
     def max_group_size(self) -> int:
@@ -57,7 +56,7 @@ class CpuProgram(Program):
         if self.by_group:
             return prod(grid.groups), 1
         width, count = grid.threads[0], grid.thread_count
-        if count >= 64 * width:
+        if count >= 64 * width or self._cut == "rows":
             return count, width
         return count, 64 if count >= 1024 else 1
 
@@ -86,9 +85,8 @@ class CpuProgram(Program):
 
 
 def _build(entry: Entry, variant: Variant) -> bytes:
-    from .codegen import lower
+    from .codegen import frames_start, lower, machine_code
 
-    lowered = lower(entry, variant, this_processor())
-    return _FACTS.pack(lowered.by_group, lowered.may_repeat, lowered.build.frame_bytes) + lowered.code(
-        _EXPORTS
-    )
+    build = lower(entry, variant, this_processor())
+    facts = _FACTS.pack(build.by_group, build.may_repeat, frames_start(build) + build.frame_bytes)
+    return facts + machine_code(build, _EXPORTS)

@@ -23,7 +23,7 @@ from metalloid._backends.commands import (
 from metalloid._util import align_up
 
 from .memory import HostMemory
-from .pool import COST_BYTES, STEP, Kind, Pool
+from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, Pool
 from .program import CpuProgram
 
 _PROGRESS = struct.Struct("<4Q")
@@ -132,7 +132,7 @@ class CpuReplay(Replay):
                 Kind.DISPATCH, program.address, base + block, *program.items(dispatch.grid), base + cost
             )
         ]
-        start = program.copies_start
+        start = THREADGROUP_CAPACITY
         for buffer in dispatch.privatized:
             total, kind = dispatch.bindings[buffer.parameter], Kind.ADD_INTEGER_COPIES + buffer.is_float
             assert isinstance(total, Region)

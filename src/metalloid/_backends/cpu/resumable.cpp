@@ -1,7 +1,7 @@
-// Runs a kernel whose threads meet at barriers or in SIMD-group functions. An item is a group.
+// Runs a kernel whose threads wait at barriers, or, in scalar code, in SIMD-group functions. An item is a group.
 //
-// passes/state_machine.py has made the thread return at each rendezvous. A sweep resumes, in one loop, all the threads
-// that wait at one; passes/rendezvous.py says which goes first.
+// passes/state_machine.py has made the thread, or the vector of threads, return at each rendezvous. A sweep resumes,
+// in one loop, all that wait at one. _msl/passes/rendezvous.py says which goes first.
 
 #include "exchange.h"
 #include "loops.h"
@@ -10,13 +10,14 @@ constexpr ushort finished = 0xffff;
 
 // The numbers from this one on are barriers.
 extern "C" const int __mt_first_barrier;
+extern "C" const int __mt_frames_start;
 
 struct Group {
     const char* arguments;
     char* threadgroup_memory;
     char* frames;
     uint position[3];
-    uint count;
+    uint count;  // of its threads, or of its vectors
     alignas(64) ushort waiting[max_threads];  // where each thread waited when the sweep began
     alignas(64) ushort arrived[max_threads];
     Exchange exchange;
@@ -45,21 +46,9 @@ static INLINE void sweep(int number, Group* group, const char* __restrict argume
     Thread first = {.context = group};
     __mt_read_grid(arguments, &first.grid);
     enter_group(first, group->position[0], group->position[1], group->position[2]);
-    ulong row = 0;
-    for (uint z = 0; z < first.size[2]; z++) {
-        for (uint y = 0; y < first.size[1]; y++, row += first.size[0]) {
-            each_thread(0, first.size[0], [&](uint x) __attribute__((always_inline)) {
-                // The store is made for every thread, since a masked one would be far slower.
-                ushort next = arrived[row + x];
-                if (number == 0 || waiting[row + x] == number) {
-                    Thread thread = first;
-                    place_in_group(thread, x, y, z);
-                    next = __mt_resume(arguments, &thread, memory, number, frames, row + x);
-                }
-                arrived[row + x] = next;
-            });
-        }
-    }
+    each_in_group(first, [&](const Thread& thread, uint index) __attribute__((always_inline)) {
+        if (number == 0 || waiting[index] == number) arrived[index] = __mt_resume(arguments, &thread, memory, number, frames, index);
+    });
 }
 
 EXPORT void __mt_sweep(int number, int operation, Group* group) {
@@ -92,13 +81,13 @@ extern "C" void __mt_run(const char* arguments, ulong begin, ulong end, char* sc
     Group group;
     group.arguments = arguments;
     group.threadgroup_memory = scratch;
-    group.frames = scratch + threadgroup_capacity;
+    group.frames = scratch + __mt_frames_start;
     Thread first;
     __mt_read_grid(arguments, &first.grid);
     for (ulong number = begin; number < end; number++) {
         enter_numbered_group(first, number);
         for (int axis = 0; axis < 3; axis++) group.position[axis] = first.group[axis];
-        group.count = volume(first.size);
+        group.count = parts(volume(first.size), __mt_lanes);
         run_group(group);
     }
 }

@@ -81,7 +81,7 @@ static bool run_dispatch(Pool& pool, const Step& step, ulong& item, long& deadli
         ulong count = smaller(limit, step.items - item);
         if (cost.item_nanoseconds * count > longest_round) {
             ulong affordable = ulong(longest_round / cost.item_nanoseconds) + pool.size;
-            count = smaller(count, affordable > step.grain ? affordable / step.grain * step.grain : affordable);
+            count = smaller(count, larger(affordable / step.grain, 1ul) * step.grain);
         }
         run_round(pool, step, item, item + count);
         if (has_faulted(pool)) {

@@ -31,7 +31,7 @@ from metalloid._backends.commands import (
     Value,
     unknown,
 )
-from metalloid._backends.programs import Programs
+from metalloid._backends.programs import Programs, specialised
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
 
@@ -150,7 +150,7 @@ class CudaBackend(Backend):
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         commands = [self._launchable(command) for command in commands]
-        program_for = self._programs.for_graph(as_replayed(commands), specialise=optimize)
+        program_for = self._programs.for_graph(as_replayed(commands), specialised if optimize else None)
         return CudaReplay(self, self._gpu, commands, program_for)
 
     def stopwatch(self) -> "Stopwatch":

@@ -1,7 +1,7 @@
 // Runs a whole grid on a few large blocks, each of which adds to copies of its own in shared memory.
 // The kernel's threads never meet, so a block takes several groups at a time.
 
-#include "../private_copies.h"
+#include "private_adds.h"
 #include "fetched.h"
 #include "global.h"
 

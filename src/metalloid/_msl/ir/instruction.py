@@ -190,6 +190,11 @@ class Instruction(str):
         return self.opcode in ("atomicrmw", "cmpxchg", "fence") or "atomic" in self.flags
 
     @property
+    def scope(self) -> str | None:
+        """Of an atomic, if it has one narrower than the whole system."""
+        return self._body.partition(' syncscope("')[2].partition('"')[0] or None
+
+    @property
     def pointer(self) -> str:
         """The address of a load, a store or an atomic update."""
         return self.operands[self.opcode == "store"].value

@@ -7,7 +7,6 @@ from .localise_variables import localise_variables
 from .loop_convergence import release_rounds
 from .pin import pin_known_bytes
 from .pipeline import Pass
-from .pixel_centres import fold_pixel_centres
 from .rendezvous import number_rendezvous
 from .thread import ThreadBuild, answer_library_calls, llvm_passes, simplify, wrap_as_thread
 
@@ -21,10 +20,9 @@ def inlining(tidy: str) -> tuple[Pass[ThreadBuild], ...]:
     return (
         wrap_as_thread,
         llvm_passes("always_inliner", "global_dead_code_eliminate", "sroa", tidy),
-        # These three need all of the kernel in the one function that knows the thread.
+        # These two need all of the kernel in the one function that knows the thread.
         localise_variables,
         answer_library_calls,
-        fold_pixel_centres,
     )
 
 

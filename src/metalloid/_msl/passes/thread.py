@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.ir.slots import GRID_WORDS, Privatized, Slot, load_handles
 from metalloid._msl.ir.syntax import leading_type
 from metalloid._msl.toolchain import llvm
@@ -45,10 +46,30 @@ class ThreadBuild(Build):
     slots: Sequence[Slot]
     known: dict[int, int] = field(default_factory=dict)  # bytes of the block that every launch shares
     privatized: Sequence[Privatized] = ()  # the buffers whose atomic adds go to private copies
+    are_buffers_apart: bool = False  # no buffer that the kernel may write overlaps another
+    lanes: int = 1  # the threads that `__mt_thread` runs at once
     is_checked: bool = False
     operations: list[int] = field(default_factory=list)  # of each rendezvous, from number 1 on
     frame_bytes: int = 0  # for a group's values that live across them
     tables: str = ""  # IR that defines constants for the glue
+
+    def known_word(self, number: int) -> int | None:
+        """Of the argument block, whose first words are the grid's sides, its group's and its count of groups."""
+        span = range(4 * number, 4 * number + 4)
+        return (
+            int.from_bytes(bytes(self.known[i] for i in span), "little")
+            if self.known.keys() >= set(span)
+            else None
+        )
+
+    def distinct_buffers(self, pointers: Pointers) -> set[str]:
+        """The results that stand for the buffers and textures, if no write to one is seen through another."""
+        calls = (
+            call for call in pointers.definitions.values() if self.are_buffers_apart and call.callee == BUFFER
+        )
+        loads = {str(call.result): pointers.definitions.get(call.operands[0].value) for call in calls}
+        offsets = {name: pointers.argument_offset(load) for name, load in loads.items() if load}
+        return set(offsets) if len(set(offsets.values()) - {None}) == len(loads) else set()
 
 
 def llvm_passes(*names: str) -> Pass[ThreadBuild]:

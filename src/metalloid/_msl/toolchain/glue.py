@@ -18,8 +18,6 @@ _TARGET_SPECIFIC = re.compile(
 @cache
 def load_glue(path: Path, *, for_gpu: bool = False) -> str:
     ir = _TARGET_SPECIFIC.sub("", compile_glue(path))
-    # `assume_safety` is meant as a permission. As an order it overrides the cost model, and warns when it fails.
-    ir = ir.replace('"llvm.loop.vectorize.enable", i1 true', '"llvm.loop.mustprogress"')
     return ir if for_gpu else _without_convergence(ir)
 
 

@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -47,18 +47,13 @@ class Processor:
         self,
         *modules: str,
         exports: Collection[str],
-        after_vectorising: Callable[[str], str] | None = None,
+        vectorises: bool = True,
         as_text: bool = False,
     ) -> bytes:
-        """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code.
-
-        `after_vectorising` edits the optimised IR, which takes a second run of clang.
-        """
-        target, options = (self.triple, self.cpu, self.features), ["-vectorize-loops", "-vectorize-slp"]
+        """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code."""
+        target = self.triple, self.cpu, self.features
+        options = ["-vectorize-loops", "-vectorize-slp"] if vectorises else []
         ir = with_stack_probes(str(self.linked(*modules, exports=exports)))
-        if after_vectorising:
-            ir = after_vectorising(clang.compile_ir(ir, *target, ["-emit-llvm", *options]).decode())
-            options = ["-disable-llvm-passes", "-Wno-override-module"]
         action = "-S" if as_text else "-emit-obj"
         return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"])
 

@@ -2,17 +2,19 @@
 
 from dataclasses import dataclass
 
-from metalloid._backends.block import Variant
+from metalloid._backends.cpu.shapes import Shape
 from metalloid._msl.passes.thread import ThreadBuild
 from metalloid._msl.toolchain.jit import Processor
 
 
 @dataclass(kw_only=True)
 class CpuBuild(ThreadBuild):
-    variant: Variant
     processor: Processor
-    unsimplified: str = ""  # the thread before LLVM unrolled its loops
+    shape: Shape
+    passes: int = 1  # of a merged launch, which each thread makes at once
+    is_hurried: bool = False  # the usual settings took too long
     by_group: bool = False  # whether an item of work is a group or a thread
-    independent: bool = False  # whether the vectoriser may take the threads to be so
-    is_queued: bool = False  # see queue_atomics.py
-    edge: int = 0  # the columns on each side that partition_loop.py has split off
+    may_repeat: bool = False  # whether a build with several passes would gain
+    has_classes: bool = False  # see vectoriser/columns.py
+    is_short: bool = False  # enough to have a copy for full vectors and another for the rest
+    why_scalar: str = ""

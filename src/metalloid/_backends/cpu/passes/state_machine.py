@@ -3,8 +3,8 @@
     int __mt_resume(arguments, thread, threadgroup_memory, int number, char* frames, long index)
 
 runs thread `index` from rendezvous `number` (0 is the start) to the next, whose number it returns, or to its end.
-Values that live across a rendezvous are kept in `frames`, one array of MAX_THREADS for each, so that a loop over
-the threads can be vectorised. What follows from arguments and built-ins alone is computed again instead.
+Values that live across a rendezvous are kept in `frames`, one array for each. Where the thread has
+been vectorised, `index` counts vectors. What follows from arguments and built-ins alone is computed again instead.
 """
 
 from metalloid._msl.ir.cfg import edges_of, postorder
@@ -28,13 +28,15 @@ def make_resumable(build: ThreadBuild) -> None:
     """The rendezvous have been numbered."""
     if not build.operations:
         return
+    if build.lanes > 1:  # the vectoriser's variables would each be given room in the frames
+        build.module = llvm.transform(build.module, build.target, "sroa", "simplify_cfg")
     function = build.module.functions[THREAD]
     _isolate_rendezvous(function)
     local_memory = _hoist_invariants(function)
     # With every value that crosses a block in a stack slot of its own, saving one is a load and a store.
     module = llvm.transform(build.module, build.target, "register_to_memory")
     function = module.functions.pop(THREAD)
-    frames = _Frames(module)
+    frames = _Frames(module, MAX_THREADS // build.lanes)
     entry = function.blocks[0]
     slots = {str(i.result): i.allocated_type for i in entry.instructions if i.opcode == "alloca"}
     recomputed = {i.pointer for i in entry.instructions if i.opcode == "store"}
@@ -130,15 +132,15 @@ def _live_slots(function: Function, slots: set[str]) -> dict[str, set[str]]:
 
 
 class _Frames:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, count: int) -> None:
+        self._module, self._count = module, count
         self._offsets: dict[str, int] = {}
         self.size = 0
 
     def _reserve(self, stride: int) -> int:
         offset = self.size
-        # The extra cache line keeps one thread's values from all falling into the same cache set.
-        self.size += stride * MAX_THREADS + 64
+        # The extra cache lines keep one thread's values from all falling into the same cache set.
+        self.size += align_up(stride * self._count, 128) + 128
         return offset
 
     def place(self, result: str, slot: str, type_: str) -> list[str]:

@@ -43,8 +43,9 @@ struct image {
     texel_format format;
 
     __MT_FUNC void* texel(location at) const {
-        ulong index = (ulong(at.z) * height + at.y) * width + at.x;
-        return static_cast<char*>(__mt_builtin_buffer(data)) + index * format.bytes();
+        // A layer has at most 2^28 texels, and 32-bit indices are half the work.
+        char* layer = static_cast<char*>(__mt_builtin_buffer(data)) + ulong(at.z) * (height * width) * format.bytes();
+        return layer + ulong(at.y * width + at.x) * format.bytes();
     }
 };
 

@@ -2,7 +2,7 @@
 // static functions, and combines the copies with the buffer at the end.
 #pragma once
 
-#include "basics.h"
+#include "../basics.h"
 
 struct PrivatizedBuffer {
     uint slot;   // of its address, in the argument block

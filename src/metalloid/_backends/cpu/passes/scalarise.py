@@ -1,0 +1,49 @@
+"""Takes copies of structs apart into words, and values of short vector types into their elements.
+
+The vectoriser gives each scalar a vector of its own, so it wants only scalars.
+"""
+
+from collections.abc import Iterator
+
+from metalloid._msl.ir.accesses import BULK_ACCESSES
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.syntax import stated_alignment
+from metalloid._msl.passes.symbols import THREAD
+
+from .build import CpuBuild
+
+_MAX_PIECES = 64
+
+
+def split_copies(build: CpuBuild) -> None:
+    count = 0
+
+    def split(call: Instruction) -> Iterator[str] | None:
+        nonlocal count
+        size = (
+            call.operands[2].integer if call.calls(*BULK_ACCESSES) and not call.operands[3].integer else None
+        )
+        if size is None or (call.calls("llvm.memset") and call.operands[1].integer is None):
+            return None
+        alignment = min(stated_alignment(each) for each in call.arguments[:2] if each.startswith("ptr"))
+        unit = next(unit for unit in (4, 2, 1) if size % unit == 0 and unit <= alignment)
+        count += 1
+        return _pieces(call, f"%piece.{count}", size, unit) if size <= unit * _MAX_PIECES else None
+
+    build.module.functions[THREAD].rewrite(split)
+
+
+def _pieces(call: Instruction, name: str, size: int, unit: int) -> Iterator[str]:
+    (target, source, *_), type_, offsets = call.operands, f"i{8 * unit}", range(0, size, unit)
+    if call.calls("llvm.memset"):
+        values = dict.fromkeys(
+            offsets, str(int.from_bytes(bytes([(source.integer or 0) % 256]) * unit, signed=True))
+        )
+    else:
+        values = {offset: f"{name}.{offset}" for offset in offsets}
+        for offset, value in values.items():
+            yield f"{value}.from = getelementptr inbounds i8, {source}, i64 {offset}"
+            yield f"{value} = load {type_}, ptr {value}.from, align {unit}"
+    for offset, value in values.items():
+        yield f"{name}.{offset}.to = getelementptr inbounds i8, {target}, i64 {offset}"
+        yield f"store {type_} {value}, ptr {name}.{offset}.to, align {unit}"

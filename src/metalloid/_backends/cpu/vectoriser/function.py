@@ -1,0 +1,375 @@
+"""Writes the body of a function that runs a vector of threads, one instruction of the thread's at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from metalloid._backends.cpu.passes.build import CpuBuild
+from metalloid._msl.ir.accesses import accessed_type
+from metalloid._msl.ir.cfg import edges_of, loops_in, postorder, structure_of
+from metalloid._msl.ir.instruction import POISON_FLAGS, Instruction, vector_shape
+from metalloid._msl.ir.layout import stored_size, struct_members
+from metalloid._msl.ir.module import Block
+from metalloid._msl.ir.pointers import Pointers, derived_from
+from metalloid._msl.ir.syntax import Operand
+from metalloid._msl.passes import symbols
+from metalloid._msl.passes.symbols import BUILTIN_PREFIX, RENDEZVOUS, THREAD
+
+from .columns import Columns, Table, VectorClass, signed
+from .control import Assumptions, Lineariser
+from .memory import Memory
+from .operations import Operations, is_elementwise, with_pattern
+from .simd import SimdFunctions
+from .values import Code, Machine, Mask, Unvectorisable, Value, constant
+
+LANE_BUILTIN = f"{BUILTIN_PREFIX}thread_index_in_simdgroup"
+_DROPPED = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.")
+_MAX_PATTERNS = 4
+
+
+class Vectoriser:
+    def __init__(self, build: CpuBuild, machine: Machine, width: int, columns: Columns | None) -> None:
+        self._build, self._machine, self._width, self._columns = build, machine, width, columns
+        self._module, self._function = build.module, build.module.functions[THREAD]
+        self._pointers = Pointers(self._function)
+        self._class = VectorClass(np.zeros(1, np.intp), (1 << width) - 1)
+
+    def for_any_lanes(self) -> str:
+        def start() -> Mask:
+            bits = self._code.emit(f"trunc i32 %lanes to i{self._width}")
+            return Mask(self._code.emit(f"bitcast i{self._width} {bits} to {self._code.of('i1')}"))
+
+        return self._write(start)
+
+    def for_class(self, class_: VectorClass) -> str:
+        self._class = class_
+        return self._write(lambda: self._code.mask(class_.lanes))
+
+    def for_group(self) -> str:
+        def start() -> Mask:
+            code = self._code
+            if self._build.shape.is_whole:
+                return code.mask(code.all_lanes)
+            x, y, z = (self._scalar_builtin("threads_per_threadgroup", axis) for axis in range(3))
+            count = code.splat("i32", code.pure(f"mul i32 {code.pure(f'mul i32 {x}, {y}')}, {z}"))
+            return Mask(
+                code.pure(f"icmp ult {code.typed(self._builtin('thread_index_in_threadgroup', 0))}, {count}")
+            )
+
+        return self._write(start)
+
+    def _write(self, start: Callable[[], Mask]) -> str:
+        assumptions, corrections = Assumptions(), -1
+        while corrections < len(assumptions):
+            corrections = len(assumptions)
+            self._code = code = Code(self._width, self._machine)
+            self._operations, self._simd = Operations(code), SimdFunctions(code)
+            self._memory = Memory(
+                code,
+                self._module,
+                self._pointers,
+                has_huge_buffers=self._build.shape.has_huge_buffers,
+                apart=self._apart,
+            )
+            self._memory.interleaved = self._interleaved
+            self._values: dict[str, Value] = {}
+            self._barriers: list[str] = []  # the block of each
+            self._control = Lineariser(
+                self._function, code, assumptions, self._values, self._value_of, self._write_block
+            )
+            self._control.run(start())
+        for loop in loops_in(structure_of(self._function)) if self._barriers else ():
+            inside = set(loop.labels())
+            if loop.header in assumptions.divergent_loops and inside.intersection(self._barriers):
+                self._refuse_other_barriers({to for label in inside for to in self._edges[label]} - inside)
+        code.do("ret void")
+        return code.text()
+
+    @property
+    def rereads(self) -> bool:
+        return self._memory.rereads
+
+    @cached_property
+    def _edges(self) -> dict[str, list[str]]:
+        return edges_of(self._function)
+
+    @cached_property
+    def _apart(self) -> set[str]:
+        """The origins of pointers that no other origin overlaps."""
+        definitions = self._pointers.definitions
+        own = {
+            "%arguments",
+            "%threadgroup",
+            *(name for name, each in definitions.items() if each.opcode == "alloca"),
+        }
+        return own | self._build.distinct_buffers(self._pointers)
+
+    @cached_property
+    def _interleaved(self) -> set[str]:
+        """The local arrays that are only ever accessed in whole words, through pointers to nothing else."""
+        pointers = self._pointers
+        found = {
+            name
+            for name, each in pointers.definitions.items()
+            if each.opcode == "alloca" and each.alignment >= 4
+        }
+        for instruction in self._function if found else ():
+            operands = [operand.value for operand in instruction.operands if operand.type == "ptr"]
+            if instruction.opcode in ("load", "store"):
+                is_word = (
+                    instruction.alignment >= 4 and stored_size(self._module, accessed_type(instruction)) == 4
+                )
+                operands = operands[:-1] if is_word else operands
+            elif derived_from(instruction):
+                operands = operands if len(pointers.origins(str(instruction.result))) > 1 else []
+            elif instruction.calls(*_DROPPED):
+                operands = []
+            found -= {origin for pointer in operands for origin in pointers.origins(pointer)}
+        return found
+
+    def _value_of(self, operand: Operand) -> Value:
+        if operand.value in self._values:
+            return self._values[operand.value]
+        if members := struct_members(self._module, operand.type):
+            if operand.value not in ("undef", "poison", "zeroinitializer"):
+                raise Unvectorisable("a struct as a value")
+            return Value(
+                operand.type, members=tuple(self._value_of(Operand(each, operand.value)) for each in members)
+            )
+        if vector_shape(operand.type) or operand.type.startswith("["):
+            raise Unvectorisable(f"a value of type {operand.type}")
+        return Value(*operand) if operand.integer is None else constant(operand.type, operand.integer)
+
+    def _write_block(self, block: Block, mask: Mask) -> None:
+        self._label = block.label
+        for instruction in block.instructions[block.phi_count :]:
+            if instruction.opcode == "unreachable":
+                self._memory.finish()
+                self._code.do("call void @llvm.trap()")
+            elif instruction.opcode not in ("br", "ret") and not instruction.calls(*_DROPPED):
+                if vector_shape(instruction.type):
+                    raise Unvectorisable(f"a value of type {instruction.type}")
+                value = self._write_instruction(
+                    instruction, [self._value_of(each) for each in instruction.operands], mask
+                )
+                if instruction.result and value:
+                    self._values[instruction.result] = value
+        self._memory.finish()
+
+    def _write_instruction(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value | None:
+        opcode, memory = instruction.opcode, self._memory
+        if self._columns and instruction.result in self._columns.tables:
+            table = self._columns.tables[str(instruction.result)]
+            if table.dtype != np.float32:
+                return self._tabulated(instruction, values, mask, table[self._class.vectors])
+        if is_elementwise(instruction):
+            return self._operations.apply(instruction, values, mask)
+        if instruction.gep:
+            return memory.address(instruction, values[0], values[1:])
+        if opcode == "alloca":
+            return memory.allocate(instruction)
+        if opcode == "extractvalue" and len(instruction.member_path) == 1:
+            return values[0].members[instruction.member_path[0]]
+        if (
+            opcode in ("load", "store")
+            and not instruction.flags
+            and not struct_members(self._module, accessed_type(instruction))
+        ):
+            if opcode == "load":
+                return memory.load(instruction, values[0], mask)
+            memory.store(instruction, values[0], values[1], mask)
+            return None
+        if instruction.callee in (symbols.BUFFER, symbols.UNCHANGING):
+            return values[0]
+        if instruction.calls(BUILTIN_PREFIX):
+            return self._builtin(
+                str(instruction.callee).removeprefix(BUILTIN_PREFIX), int(instruction.operands[1].value)
+            )
+        memory.finish()
+        if instruction.callee == RENDEZVOUS:
+            return self._rendezvous(int(instruction.operands[2].value), values[3:], mask)
+        if opcode == "fence":
+            self._code.do(instruction.bare)
+            return None
+        return self._lane_by_lane(instruction, values, mask)
+
+    def _scalar_builtin(self, name: str, axis: int) -> str:
+        """For the thread in the first lane."""
+        self._module.declarations.setdefault(
+            BUILTIN_PREFIX + name, f"declare i32 @{BUILTIN_PREFIX}{name}(ptr, i32)"
+        )
+        return self._code.pure(f"call i32 @{BUILTIN_PREFIX}{name}(ptr %thread, i32 {axis})")
+
+    def _builtin(self, name: str, axis: int) -> Value:
+        code, shape, lanes = self._code, self._build.shape, range(self._width)
+        bits = self._width.bit_length() - 1
+        if not self._build.by_group:
+            is_x = name == "thread_position_in_grid" and axis == 0
+            return (
+                code.regular("i32", "%x", lanes, bits)
+                if is_x
+                else Value("i32", self._scalar_builtin(name, axis))
+            )
+        if name in ("thread_index_in_simdgroup", "thread_index_in_quadgroup"):
+            return code.regular("i32", "0", (lane % (4 if "quad" in name else 32) for lane in lanes))
+        base = self._scalar_builtin(name, axis)
+        if name == "thread_index_in_threadgroup":
+            return code.regular("i32", base, lanes, bits)
+        if name == "quadgroup_index_in_threadgroup":
+            return code.regular("i32", base, (lane // 4 for lane in lanes))
+        if name not in ("thread_position_in_grid", "thread_position_in_threadgroup"):
+            return Value("i32", base)
+        if not shape.row:
+            return self._in_uneven_rows(base, axis)
+        row = min(shape.row, self._width)
+        is_aligned = shape.is_whole or not shape.is_flat or name.endswith("threadgroup")
+        offsets = ((lane % row, lane // row, 0)[axis] for lane in lanes)
+        return code.regular("i32", base, offsets, row.bit_length() - 1 if is_aligned and axis == 0 else 0)
+
+    def _in_uneven_rows(self, first: str, axis: int) -> Value:
+        """A position in the grid or the group, given the first lane's, where a vector may start anywhere in a row."""
+        code, apply = self._code, self._operations.apply
+        everywhere, place = code.mask(code.all_lanes), self._builtin("thread_index_in_threadgroup", 0)
+        for each in range(axis + 1):
+            size = Value("i32", self._scalar_builtin("threads_per_threadgroup", each))
+            place = apply(
+                Instruction(f"%r = {'urem' if each == axis else 'udiv'} i32 %a, %b"),
+                [place, size],
+                everywhere,
+            )
+        origin = code.pure(f"sub i32 {first}, {self._scalar_builtin('thread_position_in_threadgroup', axis)}")
+        return apply(Instruction("%r = add i32 %a, %b"), [place, Value("i32", origin)], everywhere)
+
+    def _tabulated(self, instruction: Instruction, values: list[Value], mask: Mask, rows: Table) -> Value:
+        """With all that its table tells of it in the vectors of this class."""
+        code, type_, vectors, lanes = self._code, instruction.type, self._class.vectors, self._class.lanes
+
+        def computed() -> Value:
+            if instruction.calls(BUILTIN_PREFIX):
+                return self._builtin(str(instruction.callee).removeprefix(BUILTIN_PREFIX), 0)
+            return self._operations.apply(instruction, values, mask)
+
+        def first_lane() -> str:
+            return code.pure(f"extractelement {code.typed(computed())}, i64 0")
+
+        if type_ == "i1":
+            patterns = frozenset(map(int, np.unique(rows @ (1 << np.arange(self._width)))))
+            if len(patterns) == 1:
+                return with_pattern(code, min(patterns), lanes)
+            if patterns == {0, lanes}:
+                return Value("i1", first_lane())
+            return replace(computed(), patterns=patterns) if len(patterns) <= _MAX_PATTERNS else computed()
+        offsets = signed(rows - rows[:, :1])
+        if (offsets != offsets[0]).any():
+            return computed()
+        firsts = signed(rows[:, 0]).astype(object) if len(rows) < 3 else signed(rows[:, 0]).astype(np.int64)
+        step = int(firsts[1] - firsts[0]) // int(vectors[1] - vectors[0]) if len(rows) > 1 else 0
+        start = int(firsts[0]) - step * int(vectors[0])
+        if abs(step) >= 2**31 or abs(start) >= 2**62 or (firsts != start + step * vectors).any():
+            value = computed()
+            return value if value.is_regular else code.regular(type_, first_lane(), offsets[0].tolist())
+        pattern = code.regular(type_, str(start), offsets[0].tolist())
+        if not step:
+            return pattern
+        shift = self._width.bit_length() - 1 if step % self._width else 0
+        number = code.pure(f"lshr i32 %x, {shift}") if shift else "%x"
+        if type_ != "i32":
+            number = code.pure(f"{'zext' if type_ == 'i64' else 'trunc'} i32 {number} to {type_}")
+        base = Value(type_, number, zeros=0 if shift else self._width.bit_length() - 1)
+        return self._operations.sum(
+            self._operations.scaled(base, step if shift else step // self._width), pattern
+        )
+
+    def _rendezvous(self, operation: int, words: list[Value], mask: Mask) -> Value:
+        if operation != symbols.BARRIER:
+            return self._simd.call(operation, words, mask)
+        waiting = self._control.waiting
+        self._refuse_other_barriers(
+            {to for to, edges in waiting.items() if any(edge.mask is not mask for edge in edges)}
+        )
+        self._barriers.append(self._label)
+        self._code.emit(f"call i64 @{RENDEZVOUS}(ptr %thread, i32 {len(self._barriers)}{', i32 0' * 7})")
+        return constant("i64", 0)
+
+    def _refuse_other_barriers(self, labels: set[str]) -> None:
+        """The lanes that are bound for these blocks could not wait at a barrier together with the others."""
+        reached = {each for label in labels for each in postorder(self._edges, label)}
+        for block in (block for block in self._function.blocks if block.label in reached):
+            if any(
+                call.callee == RENDEZVOUS and call.operands[2].integer == symbols.BARRIER
+                for call in block.instructions
+            ):
+                raise Unvectorisable("a barrier that the threads of a SIMD group may reach apart")
+
+    def _lane_by_lane(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value | None:
+        """Runs an atomic, a call or the like for each lane in turn."""
+        code, type_, bits = self._code, instruction.type, f"i{self._width}"
+        types = struct_members(self._module, type_) or ([] if type_ == "void" else [type_])
+        is_supported = (
+            instruction.opcode in ("call", "atomicrmw", "cmpxchg", "load", "store")
+            and not instruction.called_pointer
+        )
+        if (
+            not is_supported
+            or any(value.members for value in values)
+            or any(each[0] in "{[<%" for each in types)
+        ):
+            raise Unvectorisable(f"a {instruction.opcode} of type {type_}")
+        arrays = {}
+        for operand, value in zip(instruction.operands, values, strict=True):
+            if not value.is_uniform:
+                arrays[operand] = code.slot(code.of(_in_memory(value.type)))
+                vector = (
+                    code.vector(value)
+                    if value.type != "i1"
+                    else code.pure(f"zext {code.typed(value)} to {code.of('i8')}")
+                )
+                code.do(f"store {code.of(_in_memory(value.type))} {vector}, ptr {arrays[operand]}")
+        results, left, top = (
+            [code.slot(code.of(_in_memory(each))) for each in types],
+            code.slot(bits),
+            code.name(),
+        )
+        code.do(f"store {bits} {code.bits(mask.vector)}, ptr {left}", f"br label %{top}", f"{top}:")
+        remaining = code.emit(f"load {bits}, ptr {left}")
+        lane = code.emit(
+            f"zext {bits} {code.emit(f'call {bits} @llvm.cttz.{bits}({bits} {remaining}, i1 true)')} to i64"
+        )
+
+        def element(array: str, element_type: str) -> str:
+            return code.emit(f"getelementptr {_in_memory(element_type)}, ptr {array}, i64 {lane}")
+
+        scalars = {
+            operand.value: str(value.base)
+            for operand, value in zip(instruction.operands, values, strict=True)
+        }
+        for operand, array in arrays.items():
+            loaded = code.emit(f"load {_in_memory(operand.type)}, ptr {element(array, operand.type)}")
+            scalars[operand.value] = code.emit(f"trunc i8 {loaded} to i1") if operand.type == "i1" else loaded
+        own, name = instruction.bare.without_flags(POISON_FLAGS).with_values(scalars), f"%{code.name()}"
+        code.do(own.renamed(name) if instruction.result else own)
+        for number, (each, array) in enumerate(zip(types, results, strict=True)):
+            result = name if each == type_ else code.emit(f"extractvalue {type_} {name}, {number}")
+            result = code.emit(f"zext i1 {result} to i8") if each == "i1" else result
+            code.do(f"store {_in_memory(each)} {result}, ptr {element(array, each)}")
+        rest = code.emit(f"and {bits} {remaining}, {code.emit(f'add {bits} {remaining}, -1')}")
+        code.do(f"store {bits} {rest}, ptr {left}")
+        code.do(
+            f"br i1 {code.emit(f'icmp ne {bits} {rest}, 0')}, label %{top}, label %{top}.end", f"{top}.end:"
+        )
+        members = []
+        for each, array in zip(types, results, strict=True):
+            vector = code.emit(f"load {code.of(_in_memory(each))}, ptr {array}")
+            vector = (
+                code.emit(f"trunc {code.of('i8')} {vector} to {code.of('i1')}") if each == "i1" else vector
+            )
+            members.append(Value(each, vector=vector, is_data=True))
+        return members[0] if types == [type_] else Value(type_, members=tuple(members))
+
+
+def _in_memory(type_: str) -> str:
+    return "i8" if type_ == "i1" else type_

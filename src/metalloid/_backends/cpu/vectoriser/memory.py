@@ -1,0 +1,300 @@
+"""A vector's addresses, loads and stores.
+
+Within a block, the accesses to the members of one element are collected into a group and made together: loads where
+the first stands, and stores where the last does. Only one thread's own accesses need keep their order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.layout import measure, member_at, stored_size, struct_members
+from metalloid._msl.ir.module import Module
+from metalloid._msl.ir.pointers import Pointers
+
+from .gathers import Gather
+from .operations import MAX_OFFSET, Operations
+from .values import Code, Lines, Mask, Offsets, Unvectorisable, Value, constant
+from .windows import Windows
+
+_MAX_VERSIONED = 48  # gathers in a function, since each takes several copies of its code
+_MAX_RECORD_BYTES = 256
+_NEIGHBOURS_BYTES = 32
+
+
+@dataclass(eq=False)
+class _Access:
+    address: Value
+    size: int
+    origins: frozenset[str]
+
+    def shift_from(self, other: _Access) -> int | None:
+        """The bytes by which each lane's address lies past the other's, if that is a constant."""
+        ours, theirs = self.address, other.address
+        if (ours.base, ours.vector, ours.scale) != (theirs.base, theirs.vector, theirs.scale):
+            return None
+        if (ours.index and ours.index.vector) != (theirs.index and theirs.index.vector):
+            return None
+        width = len(ours.offsets or theirs.offsets or (0,))
+        shifts = {
+            a - b for a, b in zip(ours.offsets or [0] * width, theirs.offsets or [0] * width, strict=True)
+        }
+        return shifts.pop() if len(shifts) == 1 else None
+
+
+@dataclass(eq=False)
+class _Group:
+    first: _Access
+    type: str
+    mask: Mask
+    attachments: str
+    members: dict[int, str] = field(default_factory=dict)  # a vector, by its shift from the first
+    place: Lines = field(default_factory=list)  # of a load
+    stores_since: list[_Access] = field(default_factory=list)
+
+    def accesses(self) -> list[_Access]:
+        address, width = self.first.address, len(self.first.address.offsets or ())
+        return [
+            replace(
+                self.first,
+                address=replace(
+                    address, offsets=tuple(each + shift for each in address.offsets or [0] * width)
+                ),
+            )
+            for shift in self.members
+        ]
+
+    def has_room(self, access: _Access) -> int | None:
+        """The access's shift, if it is to the same element of an array."""
+        shift, address = access.shift_from(self.first), self.first.address
+        if shift is None or access.size != self.first.size or shift % access.size:
+            return None
+        if address.is_regular:
+            offsets = sorted(set(address.offsets or ()))
+            stride = min(map(int.__sub__, offsets[1:], offsets), default=0)
+        else:
+            stride = address.scale if address.index else 16
+        shifts = [shift, *self.members]
+        return shift if max(shifts) - min(shifts) < min(stride, _MAX_RECORD_BYTES) else None
+
+
+class Memory:
+    def __init__(
+        self, code: Code, module: Module, pointers: Pointers, *, has_huge_buffers: bool, apart: set[str]
+    ) -> None:
+        """`apart` has the origins that no other origin overlaps."""
+        self._code, self._module, self._pointers = code, module, pointers
+        self._has_huge_buffers, self._apart = has_huge_buffers, apart
+        self._operations = Operations(code)
+        self._loads: list[_Group] = []
+        self._stores: list[_Group] = []
+        self._versioned = 0
+        self._made: dict[bool, list[_Access]] = {False: [], True: []}  # the regular loads, and stores
+        self.interleaved: set[str] = (
+            set()
+        )  # local arrays in which the lanes' copies of each word lie side by side
+
+    @property
+    def rereads(self) -> bool:
+        """Whether it loads what the vector before it in the row may have stored."""
+        shifts = (load.shift_from(store) for load in self._made[False] for store in self._made[True])
+        return any(shift and -_NEIGHBOURS_BYTES <= shift < 0 for shift in shifts)
+
+    def allocate(self, alloca: Instruction) -> Value:
+        code, name = self._code, str(alloca.result)
+        if not alloca.has_fixed_length or len(alloca.fields) > 2:
+            raise Unvectorisable("a local array of no fixed length")
+        size = -(-measure(self._module, alloca.allocated_type)[0] // alloca.alignment) * alloca.alignment
+        slot = code.slot(f"[{size * code.width} x i8], align {max(alloca.alignment, 64)}")
+        stride = 4 if name in self.interleaved else size
+        return code.regular("ptr", slot, (stride * lane for lane in range(code.width)))
+
+    def address(self, instruction: Instruction, pointer: Value, indices: list[Value]) -> Value:
+        gep = instruction.gep
+        assert gep
+        spacing = self._code.width if self._pointers.origins(gep.base.value) & self.interleaved else 1
+        # An index that stays inside an array of less than 2 GB fits 31 bits, so it does not matter how it is widened.
+        is_small = "inbounds" in instruction.flags and not self._has_huge_buffers
+        type_ = f"[0 x {gep.type}]"
+        for index in indices:
+            if struct_members(self._module, type_) is not None:
+                type_, offset = member_at(self._module, type_, int(str(index.base)))
+                pointer = self._stepped(pointer, constant("i64", offset), spacing, is_small)
+            else:
+                type_ = member_at(self._module, type_, 0)[0]
+                pointer = self._stepped(pointer, index, spacing * measure(self._module, type_)[0], is_small)
+        return pointer
+
+    def _stepped(self, pointer: Value, index: Value, size: int, is_small: bool) -> Value:
+        code = self._code
+        if widened := index.widened:
+            narrow, cast, scale, addend = widened
+            is_small = is_small and addend == "0"
+            if (cast == "sext" and not narrow.is_regular) or is_small:
+                if addend != "0":
+                    pointer = self._stepped(pointer, Value("i64", addend), size, False)
+                index, size = narrow, size * scale
+        if (
+            index.type == "i32" and index.offsets and index.base != "0"
+        ):  # a large constant belongs to the base
+            anchor = round(index.offsets[0] / MAX_OFFSET) * MAX_OFFSET
+            index = Value(
+                "i32",
+                code.moved("i32", str(index.base), anchor),
+                tuple(each - anchor for each in index.offsets),
+            )
+        if index.is_regular and (
+            index.type == "i64"
+            or index.is_uniform
+            or (is_small and index.type == "i32" and max(map(abs, code.offsets(index))) < 4 * MAX_OFFSET)
+        ):
+            steps = [size * each + size * (index.integer or 0) for each in code.offsets(index)]
+            if index.integer is None and index.base != "0":
+                pointer = self._with_base(pointer, f"[{size} x i8]", index.scalar)
+            if not any(steps):
+                return pointer
+            offsets = tuple(map(int.__add__, code.offsets(pointer), steps))
+            if pointer.is_regular:
+                return code.regular("ptr", str(pointer.base), offsets)
+            if len(set(offsets)) == 1 and pointer.index:
+                return replace(pointer, offsets=offsets)
+            return self._varying(
+                f"getelementptr i8, {code.typed(pointer)}, {code.of('i64')} {code.literal('i64', steps)}",
+                pointer,
+            )
+        if pointer.is_uniform and index.type in ("i32", "i64"):
+            index = replace(index, base=None, offsets=None, vector=code.vector(index))
+            return Value(
+                "ptr", pointer.base, index=index, scale=size, offsets=(0,) * code.width, is_data=index.is_data
+            )
+        return self._varying(
+            f"getelementptr [{size} x i8], {code.typed(pointer)}, {code.typed(index)}", pointer, index
+        )
+
+    def _with_base(self, pointer: Value, element: str, index: str) -> Value:
+        if pointer.base is None:
+            return self._varying(f"getelementptr {element}, {self._code.typed(pointer)}, {index}", pointer)
+        return replace(pointer, base=self._code.pure(f"getelementptr {element}, ptr {pointer.base}, {index}"))
+
+    def _varying(self, expression: str, *sources: Value) -> Value:
+        return Value("ptr", vector=self._code.pure(expression), is_data=any(each.is_data for each in sources))
+
+    def _access(self, instruction: Instruction, address: Value, type_: str) -> _Access:
+        if type_ == "i1" or stored_size(self._module, type_) not in (1, 2, 4, 8, 16):
+            raise Unvectorisable(f"an access of type {type_}")
+        return _Access(address, stored_size(self._module, type_), self._pointers.origins(instruction.pointer))
+
+    def _may_overlap(self, first: _Access, second: _Access) -> bool:
+        if (shift := first.shift_from(second)) is not None:
+            return -first.size < shift < second.size
+        if first.origins & second.origins:
+            return True
+        return not (first.origins <= self._apart or second.origins <= self._apart) or not self._are_known(
+            first, second
+        )
+
+    def _are_known(self, *accesses: _Access) -> bool:
+        """A pointer that was loaded may point anywhere."""
+        definitions = self._pointers.definitions
+        origins = (definitions.get(origin) for each in accesses for origin in each.origins)
+        return not any(origin and origin.opcode in ("load", "inttoptr") for origin in origins)
+
+    def _make_stores_before(self, access: _Access, but: _Group | None = None) -> None:
+        for group in self._stores[:]:
+            if group is not but and any(self._may_overlap(access, each) for each in group.accesses()):
+                self._stores.remove(group)
+                self._make(group, is_store=True)
+
+    def load(self, instruction: Instruction, address: Value, mask: Mask) -> Value:
+        code, type_ = self._code, instruction.type
+        access = self._access(instruction, address, type_)
+        self._make_stores_before(access)
+        if address.is_uniform:
+            return Value(
+                type_, code.emit(f"load {type_}, ptr {address.base}, align 1{instruction.attachments}")
+            )
+        for group in self._loads:
+            shift = group.has_room(access) if _are_alike(group.type, type_) else None
+            if shift is not None and not any(self._may_overlap(access, each) for each in group.stores_since):
+                break
+        else:
+            group, shift = _Group(access, type_, mask, instruction.attachments, place=code.place()), 0
+            self._loads.append(group)
+        vector = group.members.setdefault(shift, f"%{code.name()}")
+        return Value(type_, vector=self._cast(vector, group.type, type_), is_data=True)
+
+    def store(self, instruction: Instruction, value: Value, address: Value, mask: Mask) -> None:
+        code, access = self._code, self._access(instruction, address, value.type)
+        for group in self._loads:
+            group.stores_since.append(access)
+        if address.is_uniform:
+            self._make_stores_before(access)
+            last = self._of_last_lane(value, mask)
+            code.do(f"store {value.type} {last}, ptr {address.base}, align 1{instruction.attachments}")
+            return
+        fitting = (
+            each
+            for each in self._stores
+            if _are_alike(each.type, value.type) and each.has_room(access) is not None
+        )
+        own = next(fitting, None)
+        self._make_stores_before(access, but=own)
+        if own is None:
+            self._stores.append(own := _Group(access, value.type, mask, instruction.attachments))
+        own.members[access.shift_from(own.first) or 0] = self._cast(code.vector(value), value.type, own.type)
+
+    def _of_last_lane(self, value: Value, mask: Mask) -> str:
+        code = self._code
+        if value.is_uniform:
+            return str(value.base)
+        type_ = f"i{code.width}"
+        above = code.pure(f"call {type_} @llvm.ctlz.{type_}({type_} {code.bits(mask.vector)}, i1 true)")
+        return code.pure(
+            f"extractelement {code.typed(value)}, {type_} {code.pure(f'sub {type_} {code.width - 1}, {above}')}"
+        )
+
+    def _cast(self, vector: str, source: str, target: str) -> str:
+        code = self._code
+        return (
+            vector
+            if source == target
+            else code.pure(f"bitcast {code.of(source)} {vector} to {code.of(target)}")
+        )
+
+    def finish(self) -> None:
+        """Makes all that has been collected: at the end of a block, and before what other threads can see."""
+        for group in self._loads:
+            with self._code.at(group.place):
+                self._make(group, is_store=False)
+        for group in self._stores:
+            self._make(group, is_store=True)
+        self._loads, self._stores = [], []
+
+    def _make(self, group: _Group, *, is_store: bool) -> None:
+        code, address, size = self._code, group.first.address, group.first.size
+        shifts = sorted(group.members)
+        vectors, way = [group.members[shift] for shift in shifts], None
+        if address.is_regular:
+            self._made[is_store] += group.accesses()
+            members: list[Offsets] = [
+                tuple(each + shift for each in code.offsets(address)) for shift in shifts
+            ]
+            way = Windows(code, str(address.base), group.type, size, members, group.mask, group.attachments)
+        if way is None or not way.are_worthwhile or (is_store and not way.can_store):
+            start = code.offsets(address)[0] if address.index else 0
+            self._versioned += address.index is not None
+            is_versioned = self._versioned <= _MAX_VERSIONED
+            offsets = [start + shift for shift in shifts]
+            gather = Gather(
+                code, address, group.type, size, offsets, group.mask, is_versioned, group.attachments
+            )
+        if is_store:
+            (way if way and way.are_worthwhile and way.can_store else gather).store(vectors)
+            return
+        for name, loaded in zip(vectors, (way if way and way.are_worthwhile else gather).load(), strict=True):
+            code.do(f"{name} = bitcast {code.of(group.type)} {loaded} to {code.of(group.type)}")
+
+
+def _are_alike(first: str, second: str) -> bool:
+    return first == second or "ptr" not in (first, second)

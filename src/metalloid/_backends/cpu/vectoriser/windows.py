@@ -1,0 +1,207 @@
+"""Loads and stores at a base plus a constant for each lane, as a few plain vector accesses and shuffles.
+
+That covers consecutive elements, the members of an array of structs, and the clamped or wrapped neighbours at the
+edge of a grid. The accesses of a struct's members come together, and share their *windows* of memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .operations import suffix
+from .values import Code, Mask, Offsets
+
+_MAX_WINDOWS = 12
+_MAX_SHARERS = 4  # lanes that read one element, under a mask that is not known
+
+
+@dataclass
+class Windows:
+    code: Code
+    base: str
+    type: str
+    size: int  # of an element
+    members: Sequence[Offsets]  # in bytes
+    mask: Mask
+    attachments: str = ""
+
+    def __post_init__(self) -> None:
+        self._lanes = self.code.lanes_of(self.mask.bits)
+        self._start = min(offsets[lane] for offsets in self.members for lane in self._lanes)
+        self._owners: dict[
+            int, list[tuple[int, int]]
+        ] = {}  # of each element: the members and lanes that name it
+        for lane in self._lanes:
+            for member in range(len(self.members)):
+                self._owners.setdefault(self._element(member, lane), []).append((member, lane))
+        self._chunks: list[list[int]] = []
+        for element in sorted(self._owners):
+            if self._chunks and element < self._chunks[-1][0] + self.code.width:
+                self._chunks[-1].append(element)
+            else:
+                self._chunks.append([element])
+
+    def _element(self, member: int, lane: int) -> int:
+        return (self.members[member][lane] - self._start) // self.size
+
+    @property
+    def are_worthwhile(self) -> bool:
+        if any((offsets[lane] - self._start) % self.size for offsets in self.members for lane in self._lanes):
+            return False
+        if self.mask.bits is not None:
+            return True
+        is_dense = len(self._chunks) <= min(_MAX_WINDOWS, len(self._owners) // 4 or 1)
+        return is_dense and max(map(len, self._owners.values())) <= _MAX_SHARERS
+
+    def _pointer(self, element: int) -> str:
+        return f"ptr {self.code.moved('ptr', self.base, self._start + element * self.size)}"
+
+    def _has_masks(self, *, stores: bool) -> bool:
+        machine = self.code.machine
+        return machine.has_avx512 or (machine.has_masked_loads and not stores and self.size >= 4)
+
+    def _with_all_lanes(self) -> Windows:
+        whole = self.code.mask(self.code.all_lanes)
+        return Windows(self.code, self.base, self.type, self.size, self.members, whole, self.attachments)
+
+    def _flags(self, first: int) -> str:
+        """Which elements of a window the mask's lanes name."""
+        code = self.code
+        owners = [self._owners.get(element, []) for element in range(first, first + code.width)]
+        if self.mask.bits is not None:
+            return code.flags(sum(bool(each) << place for place, each in enumerate(owners)))
+        flags = "zeroinitializer"
+        for turn in range(max(map(len, owners))):
+            order = [each[turn][1] if turn < len(each) else code.width for each in owners]
+            more = code.shuffle(code.of("i1"), self.mask.vector, "zeroinitializer", order)
+            flags = code.pure(f"or {code.of('i1')} {more}, {flags}") if turn else more
+        return flags
+
+    def load(self) -> list[str]:
+        """A vector for each member."""
+        code, vector = self.code, self.code.of(self.type)
+        if self.mask.bits is not None or self._has_masks(stores=False):
+            return self._load()
+        slots = [code.slot(vector) for _ in self.members]
+        with code.alternatives() as done:
+            with code.when(code.all(self.mask.vector), then=done):
+                loaded = self._with_all_lanes().load()
+                code.do(
+                    *(f"store {vector} {each}, ptr {slot}" for each, slot in zip(loaded, slots, strict=True))
+                )
+            code.do(
+                *(
+                    f"store {vector} {each}, ptr {slot}"
+                    for each, slot in zip(self._load(), slots, strict=True)
+                )
+            )
+        return [code.emit(f"load {vector}, ptr {slot}") for slot in slots]
+
+    def _load(self) -> list[str]:
+        code, width, vector = self.code, self.code.width, self.code.of(self.type)
+        wide = [chunk for chunk in self._chunks if len(chunk) > 1 or self.mask.bits is None]
+        if len(wide) > _MAX_WINDOWS:
+            wide = []
+        windows, places = [], dict[int, int]()
+        for number, chunk in enumerate(wide):
+            first, window = self._load_window(chunk)
+            windows.append(window)
+            places |= {element: number * width + element - first for element in chunk}
+        singles = {
+            element: code.emit(f"load {self.type}, {self._pointer(element)}, align 1{self.attachments}")
+            for element in sorted(self._owners.keys() - places.keys())
+        }
+        joined, joined_type = _concatenated(code, self.type, windows or ["poison"])
+        results = []
+        for member in range(len(self.members)):
+            elements = [self._element(member, lane) if lane in self._lanes else -1 for lane in range(width)]
+            result = code.shuffle(joined_type, joined, "poison", [places.get(each) for each in elements])
+            for lane, element in enumerate(elements):
+                if element in singles:
+                    result = code.emit(
+                        f"insertelement {vector} {result}, {self.type} {singles[element]}, i64 {lane}"
+                    )
+            results.append(result)
+        return results
+
+    def _load_window(self, chunk: list[int]) -> tuple[int, str]:
+        """Its first element, and its value. All that lies between two elements of an array can be read."""
+        code, width, vector, last = self.code, self.code.width, self.code.of(self.type), max(self._owners)
+        first = chunk[0]
+        if self.mask.bits is not None and last + 1 >= width:
+            first = min(first, last + 1 - width)
+            return first, code.emit(f"load {vector}, {self._pointer(first)}, align 1{self.attachments}")
+        if self.mask.bits is None or self._has_masks(stores=False):
+            arguments = (
+                f"{self._pointer(first)}, {code.of('i1')} {self._flags(first)}, {vector} zeroinitializer"
+            )
+            name = f"llvm.masked.load.{suffix(self.type, width)}.p0"
+            return first, code.emit(
+                f"call {vector} @{name}({arguments.replace('ptr ', 'ptr align 1 ', 1)}){self.attachments}"
+            )
+        short = code.of(self.type, last + 1)
+        loaded = code.emit(f"load {short}, {self._pointer(first)}, align 1{self.attachments}")
+        return first, code.shuffle(
+            short, loaded, "poison", [each if each <= last else None for each in range(width)]
+        )
+
+    @property
+    def can_store(self) -> bool:
+        """Under a mask that is not known, neither is which of two lanes writes an element last."""
+        return self.mask.bits is not None or max(map(len, self._owners.values())) == 1
+
+    def store(self, vectors: Sequence[str]) -> None:
+        code = self.code
+        if self.mask.bits is not None or self._has_masks(stores=True):
+            return self._store(vectors)
+        with code.alternatives() as done:
+            with code.when(code.all(self.mask.vector), then=done):
+                self._with_all_lanes().store(vectors)
+            self._store(vectors)
+
+    def _store(self, vectors: Sequence[str]) -> None:
+        code, width = self.code, self.code.width
+        joined, joined_type = _concatenated(code, self.type, vectors)
+
+        def gathered(elements: range) -> str:
+            owners = (self._owners[each][-1] if each in self._owners else None for each in elements)
+            order = [None if owner is None else owner[0] * width + owner[1] for owner in owners]
+            return f"{code.of(self.type, len(elements))} {code.shuffle(joined_type, joined, 'poison', order)}"
+
+        for chunk in self._chunks:
+            first, runs = chunk[0], _runs(chunk)
+            is_simple = len(runs) == 1 and len(chunk).bit_count() == 1
+            if self.mask.bits is not None and (
+                is_simple or len(chunk) <= 2 or not self._has_masks(stores=True)
+            ):
+                for run in runs:
+                    code.do(f"store {gathered(run)}, {self._pointer(run.start)}, align 1{self.attachments}")
+                continue
+            pointer = self._pointer(first).replace("ptr ", "ptr align 1 ", 1)
+            arguments = (
+                f"{gathered(range(first, first + width))}, {pointer}, {code.of('i1')} {self._flags(first)}"
+            )
+            code.do(
+                f"call void @llvm.masked.store.{suffix(self.type, width)}.p0({arguments}){self.attachments}"
+            )
+
+
+def _runs(elements: list[int]) -> list[range]:
+    runs: list[range] = []
+    for element in elements:
+        if runs and runs[-1].stop == element:
+            runs[-1] = range(runs[-1].start, element + 1)
+        else:
+            runs.append(range(element, element + 1))
+    return runs
+
+
+def _concatenated(code: Code, type_: str, vectors: Sequence[str]) -> tuple[str, str]:
+    """One vector of them all, padded to a power of two, and its type."""
+    length, parts = code.width, list(vectors)
+    while len(parts) > 1:
+        pairs = zip(parts[::2], [*parts[1::2], "poison"], strict=False)
+        parts = [code.shuffle(code.of(type_, length), *pair, range(2 * length)) for pair in pairs]
+        length *= 2
+    return parts[0], code.of(type_, length)
