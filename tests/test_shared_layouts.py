@@ -65,7 +65,10 @@ def cpu_runtime():
     return {
         **packed("Step", pool.STEP, "kind run arguments items amount cost"),
         **enumerated(pool.Kind),
-        **packed("Progress", replay._PROGRESS, "step item passes_left has_new_values"),
+        **packed(
+            "Progress", replay._PROGRESS, "step item passes_left has_new_values sets_pace", is_whole=False
+        ),
+        "sizeof(Progress)": replay._PROGRESS.size + replay._PACE_BYTES,
         **packed("Field", replay._FIELD, "place bytes"),
         **packed("Tiles", replay._TILES, "tile passes stage_count"),
         **packed("Stage", replay._STAGE, "run arguments argument_bytes threads first_shift shift_count"),

@@ -35,19 +35,22 @@ constexpr long between_handler_checks = 1'000'000;
 
 struct Pool;
 
-struct alignas(128) Worker {
-    uint hand;  // the next chunk of this worker's part in the low half, the end of the part in the high half
-    uint asleep;
-    bool started;
-    Pool* pool;
-    Opaque mutex, condition;
-};
-
 struct Job {
     Run run;
     const char* arguments;
     ulong begin, end, chunk_items;
     uint workers;
+};
+
+// All that passes between the caller and a worker lies in one cache line.
+struct alignas(128) Worker {
+    Job job;
+    uint hand;  // the next chunk of this worker's part in the low half, the end of the part in the high half
+    uint unfinished;  // chunks of its part
+    alignas(64) uint asleep;
+    bool started;
+    Pool* pool;
+    Opaque mutex, condition;
 };
 
 // The first crash since Python last called.
@@ -72,8 +75,6 @@ struct Pool {
     ulong thread_key;
     bool has_thread_key;
 
-    alignas(128) Job job;
-    alignas(128) uint chunks_done;
     Worker workers[max_workers];
 };
 
@@ -117,19 +118,23 @@ INLINE void run_guarded(Pool& pool, uint self, Run run, const char* arguments, u
 
 inline bool holds_chunks(uint hand) { return (hand & 0xffff) < hand >> 16; }
 
+struct Done {
+    uint chunks, workers;
+    ulong items;
+};
+
 // Runs what is left of `owner`'s part. The job is read only while a chunk is held, since it then cannot end.
-inline uint work_off(Pool& pool, uint owner, uint self, ulong* items = nullptr) {
-    uint* place = &pool.workers[owner].hand;
-    uint done = 0;
-    for (uint hand = __atomic_load_n(place, __ATOMIC_RELAXED); holds_chunks(hand);) {
-        if (!__atomic_compare_exchange_n(place, &hand, hand + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
-        const Job& job = pool.job;
-        ulong begin = job.begin + (hand & 0xffff) * job.chunk_items;
+inline Done work_off(Pool& pool, Worker& owner, uint self) {
+    Done done = {};
+    for (uint hand = __atomic_load_n(&owner.hand, __ATOMIC_RELAXED); holds_chunks(hand);) {
+        if (!__atomic_compare_exchange_n(&owner.hand, &hand, hand + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
+        const Job& job = owner.job;
+        ulong begin = job.begin + (hand++ & 0xffff) * job.chunk_items;
         ulong end = smaller(begin + job.chunk_items, job.end);
         if (!has_faulted(pool)) run_guarded(pool, self, job.run, job.arguments, begin, end);
-        if (items) *items += end - begin;
-        done++, hand++;
+        done = {done.chunks + 1, job.workers, done.items + end - begin};
     }
+    if (done.chunks) __atomic_fetch_sub(&owner.unfinished, done.chunks, __ATOMIC_RELEASE);
     return done;
 }
 
@@ -159,12 +164,9 @@ inline void* serve(void* argument) {
     adopt_thread(guards[self], pool.thread_key);
     for (;;) {
         wait_for_chunks(worker);
-        uint done = work_off(pool, self, self);
-        if (!done) continue;
-        const uint count = pool.job.workers;
-        const bool several_chunks = done > 1;  // a part of one chunk is being run by its owner, or by the caller
-        for (uint i = 1; several_chunks && i < count; i++) done += work_off(pool, (self + i) % count, self);
-        __atomic_fetch_add(&pool.chunks_done, done, __ATOMIC_RELEASE);
+        const Done done = work_off(pool, worker, self);
+        // A part of one chunk is being run by its owner, or by the caller.
+        for (uint i = 1; done.chunks > 1 && i < done.workers; i++) work_off(pool, pool.workers[(self + i) % done.workers], self);
     }
 }
 
@@ -187,11 +189,11 @@ inline void rouse(Pool& pool, Worker& worker) {
 // Runs the job, and gives the nanoseconds that an item took the caller, or 0 if it got none.
 inline float share_out(Pool& pool, const Job& job) {
     const uint chunks = (job.end - job.begin + job.chunk_items - 1) / job.chunk_items;
-    pool.job = job;
-    __atomic_store_n(&pool.chunks_done, 0, __ATOMIC_RELAXED);
     for (uint i = job.workers; i-- > 0;) {
+        Worker& worker = pool.workers[i];
         uint first = chunks * i / job.workers, last = chunks * (i + 1) / job.workers;
-        __atomic_store_n(&pool.workers[i].hand, first | last << 16, __ATOMIC_RELEASE);
+        worker.job = job, worker.unfinished = last - first;
+        __atomic_store_n(&worker.hand, first | last << 16, __ATOMIC_RELEASE);
     }
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint i = 1; i < job.workers; i++) {
@@ -199,14 +201,15 @@ inline float share_out(Pool& pool, const Job& job) {
         if (!worker.started || __atomic_load_n(&worker.asleep, __ATOMIC_RELAXED)) rouse(pool, worker);
     }
 
-    ulong items = 0;
     const long start = now(pool);
-    uint done = work_off(pool, 0, 0, &items);
+    const ulong items = work_off(pool, pool.workers[0], 0).items;
     const long own_time = now(pool) - start;
-    for (uint i = 1; i < job.workers; i++) done += work_off(pool, i, 0);
-    for (uint spins = 1; done + __atomic_load_n(&pool.chunks_done, __ATOMIC_ACQUIRE) < chunks; spins++) {
-        __mt_pause();
-        if (spins % 4096 == 0) sched_yield();  // the worker may be waiting for this very core
+    for (uint i = 1; i < job.workers; i++) work_off(pool, pool.workers[i], 0);
+    for (uint i = 0, spins = 1; i < job.workers; i++) {
+        for (; __atomic_load_n(&pool.workers[i].unfinished, __ATOMIC_ACQUIRE); spins++) {
+            __mt_pause();
+            if (spins % 4096 == 0) sched_yield();  // the worker may be waiting for this very core
+        }
     }
     return items ? float(own_time) / items : 0;
 }

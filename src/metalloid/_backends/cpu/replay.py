@@ -17,6 +17,7 @@ from metalloid._backends.commands import (
     Tiled,
     Value,
     advances_of,
+    launches_in,
     unknown,
     walk,
 )
@@ -26,7 +27,9 @@ from .memory import HostMemory
 from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, Pool
 from .program import CpuProgram
 
-_PROGRESS = struct.Struct("<4Q")
+_PROGRESS = struct.Struct("<5Q")
+_PACE_BYTES = 56
+_MIN_PACING_TURNS = 16
 _FIELD = struct.Struct("<2Q")
 _TALLY = struct.Struct("<Q")
 _TILES = struct.Struct("<3Q")
@@ -41,7 +44,8 @@ class CpuReplay(Replay):
     ) -> None:
         self._pool, self.commands, self._program_for = pool, commands, program_for
         # All that the steps point to lies in one image, whose address is known only once it is complete.
-        self._image = bytearray(_PROGRESS.size)
+        self._image = bytearray(_PROGRESS.size + _PACE_BYTES)
+        self._pacing_body = _pacing_body(commands)
         self._blocks: dict[Dispatch, tuple[int, int]] = {}
         self._patterns: dict[bytes, int] = {}
         self._variables: dict[Hashable, list[int]] = defaultdict(list)
@@ -116,7 +120,7 @@ class CpuReplay(Replay):
                 case Loop(body, count):
                     inner = self._steps(body)
                     steps += [STEP.pack(Kind.BEGIN_LOOP, 0, 0, count, 0, 0), *inner]
-                    steps.append(STEP.pack(Kind.END_LOOP, 0, 0, 0, len(inner), 0))
+                    steps.append(STEP.pack(Kind.END_LOOP, 0, 0, body is self._pacing_body, len(inner), 0))
                 case _:
                     unknown(command)
         return steps
@@ -185,7 +189,9 @@ class CpuReplay(Replay):
                 data = _TALLY.pack(counters[key] % _WRAP)
                 for offset, size in [(self._tallies[key], _TALLY.size), *fields]:
                     image[offset : offset + size] = data[:size]
-            _PROGRESS.pack_into(image, 0, 0, 0, repeat, variables != self._last_variables)
+            _PROGRESS.pack_into(
+                image, 0, 0, 0, repeat, variables != self._last_variables, not self._pacing_body
+            )
             self._last_variables = variables
             try:
                 while repeat:
@@ -200,6 +206,21 @@ class CpuReplay(Replay):
 
     def _resume(self) -> None:
         self._pool.replay(self._pool.address, self._first_step, self._step_count, self._memory.address)
+
+
+def _pacing_body(commands: Sequence[Command], turns: int = 1) -> Sequence[Command] | None:
+    """The innermost loop that turns often and makes most of the launches. See pace.h."""
+
+    def launches(part: Sequence[Command]) -> int:
+        return sum(times for _, times in launches_in(part))
+
+    loop = max(
+        (each for each in commands if isinstance(each, Loop)), key=lambda each: launches([each]), default=None
+    )
+    if loop is None or launches([loop]) < 0.9 * launches(commands):
+        return None
+    turns *= loop.count
+    return _pacing_body(loop.body, turns) or (loop.body if turns >= _MIN_PACING_TURNS else None)
 
 
 def _patches(program: CpuProgram, dispatch: Dispatch) -> Iterator[tuple[int, Patch]]:

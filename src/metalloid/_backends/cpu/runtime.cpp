@@ -1,9 +1,10 @@
 // Runs dispatches and whole replays. Both return now and then, to be called again, so that Python sees Ctrl-C.
 
-#include "pool.h"
+#include "pace.h"
 #include "tiles.h"
 
-constexpr float worth_a_worker = 2'000;     // nanoseconds of work; less is quicker done than handed over
+// Nanoseconds of work. Less than the first is quicker done than handed over; between the two, the Pace decides.
+constexpr float may_be_worth_a_worker = 1'000, worth_a_worker = 25'000;
 constexpr float worth_a_chunk = 20'000;
 constexpr float longest_round = 50'000'000;
 constexpr long pause_between_passes = 50'000'000;
@@ -26,7 +27,7 @@ struct Step {
     Kind kind;
     union { Run run; char* target; long* counter; struct Log* log; };
     union { const char* arguments; const char* source; const struct Field* fields; ulong in_scratch; };
-    union { ulong items; ulong bytes; ulong field_count; ulong passes; ulong label; };
+    union { ulong items; ulong bytes; ulong field_count; ulong passes; ulong label; ulong sets_pace; };
     union { ulong grain; ulong pattern_bytes; long amount; ulong body_length; };
     union { Cost* cost; ulong passes_left; };
 };
@@ -48,12 +49,15 @@ struct Progress {
     ulong item;
     ulong passes_left;
     ulong has_new_values;  // so that what the dispatches cost before tells little
+    ulong sets_pace;       // false if a loop does
+    Pace pace;
 };
 
-static void run_round(Pool& pool, const Step& step, ulong begin, ulong end) {
+static void run_round(Pool& pool, const Step& step, uint usual_workers, ulong begin, ulong end) {
     const float estimate = step.cost->item_nanoseconds * (end - begin);
     const ulong grains = (end - begin + step.grain - 1) / step.grain;
-    const uint workers = smaller<ulong>(smaller<float>(estimate / worth_a_worker, pool.size), grains);
+    const float wanted = larger(estimate / worth_a_worker, smaller<float>(estimate / may_be_worth_a_worker, usual_workers));
+    const uint workers = smaller<ulong>(smaller<float>(wanted, pool.size), grains);
     if (workers < 2) {
         const long start = now(pool);
         run_guarded(pool, 0, step.run, step.arguments, begin, end);
@@ -68,10 +72,10 @@ static void run_round(Pool& pool, const Step& step, ulong begin, ulong end) {
 }
 
 // Goes on from `item`. False after a fault, or if `deadline` has passed, which it sets if that is 0.
-static bool run_dispatch(Pool& pool, const Step& step, ulong& item, long& deadline) {
+static bool run_dispatch(Pool& pool, const Step& step, uint usual_workers, ulong& item, long& deadline) {
     Cost& cost = *step.cost;
     // Reading the clock would cost a small dispatch too much, so only one in sixteen is timed.
-    const bool small = cost.item_nanoseconds * step.items < 2 * worth_a_worker;
+    const bool small = cost.item_nanoseconds * step.items < 2 * (usual_workers > 1 ? may_be_worth_a_worker : worth_a_worker);
     if (cost.runs++ % 16 && small && item == 0) {
         run_guarded(pool, 0, step.run, step.arguments, 0, step.items);
         return !has_faulted(pool);
@@ -83,7 +87,7 @@ static bool run_dispatch(Pool& pool, const Step& step, ulong& item, long& deadli
             ulong affordable = ulong(longest_round / cost.item_nanoseconds) + pool.size;
             count = smaller(count, larger(affordable / step.grain, 1ul) * step.grain);
         }
-        run_round(pool, step, item, item + count);
+        run_round(pool, step, usual_workers, item, item + count);
         if (has_faulted(pool)) {
             cost = {};
             return false;
@@ -142,7 +146,9 @@ extern "C" ulong __mt_dispatch(Pool* pool, const char* launch, ulong item) {
     step.arguments = arguments;
     long deadline = 0;
     enter(*pool, now(*pool));
-    run_dispatch(*pool, step, item, deadline);
+    // The workers may have gone to sleep since the last direct call.
+    const float estimate = step.cost->item_nanoseconds * step.items;
+    run_dispatch(*pool, step, smaller<float>(estimate / (2 * may_be_worth_a_worker), pool->size), item, deadline);
     return has_faulted(*pool) ? ~0ul : item;
 }
 
@@ -154,10 +160,8 @@ extern "C" ulong __mt_timed_dispatch(Pool* pool, const char* launch, ulong item,
     return item;
 }
 
-// Call until no passes are left, or there is a fault.
-extern "C" void __mt_replay(Pool* pool, Step* steps, ulong count, Progress* progress) {
-    const long start = now(*pool);
-    enter(*pool, start);
+static void run_steps(Pool* pool, Step* steps, ulong count, Progress* progress, long start) {
+    Pace& pace = progress->pace;
     long deadline = start + pause_anywhere;
     long elapsed = 0;
     float unclocked = 0;  // about how many nanoseconds have passed since the clock was read
@@ -175,7 +179,7 @@ extern "C" void __mt_replay(Pool* pool, Step* steps, ulong count, Progress* prog
             switch (step.kind) {
             case dispatch:
                 if (progress->has_new_values) step.cost->runs = 0;
-                if (!run_dispatch(*pool, step, progress->item, deadline)) return;
+                if (!run_dispatch(*pool, step, pace.workers(*pool), progress->item, deadline)) return;
                 unclocked += step.cost->item_nanoseconds * step.items;
                 break;
             case fill:
@@ -212,11 +216,22 @@ extern "C" void __mt_replay(Pool* pool, Step* steps, ulong count, Progress* prog
                 step.passes_left = step.passes;
                 break;
             case end_loop:
+                if (step.sets_pace) pace.end_turn(*pool);
                 if (--steps[index - step.body_length - 1].passes_left) index -= step.body_length + 1;
                 break;
             }
         }
+        if (progress->sets_pace) pace.end_turn(*pool);
     }
+}
+
+// Call until no passes are left, or there is a fault.
+extern "C" void __mt_replay(Pool* pool, Step* steps, ulong count, Progress* progress) {
+    const long start = now(*pool);
+    enter(*pool, start);
+    progress->pace.resume(start);
+    run_steps(pool, steps, count, progress, start);
+    progress->pace.pause(now(*pool));
 }
 
 extern "C" ulong __mt_pool_bytes() { return sizeof(Pool); }

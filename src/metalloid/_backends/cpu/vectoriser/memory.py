@@ -115,7 +115,7 @@ class Memory:
         assert gep
         spacing = self._code.width if self._pointers.origins(gep.base.value) & self.interleaved else 1
         # An index that stays inside an array of less than 2 GB fits 31 bits, so it does not matter how it is widened.
-        is_small = "inbounds" in instruction.flags and not self._has_huge_buffers
+        is_small = not self._has_huge_buffers and self._stays_near(instruction)
         type_ = f"[0 x {gep.type}]"
         for index in indices:
             if struct_members(self._module, type_) is not None:
@@ -125,6 +125,20 @@ class Memory:
                 type_ = member_at(self._module, type_, 0)[0]
                 pointer = self._stepped(pointer, index, spacing * measure(self._module, type_)[0], is_small)
         return pointer
+
+    def _stays_near(self, step: Instruction) -> bool:
+        """LLVM splits `a[i - 1]` into two steps, and then no longer says that the first stays inside the array."""
+        if "inbounds" in step.flags:
+            return True
+        later = (self._pointers.definitions[name] for name in self._pointers.derived([str(step.result)]))
+        return all(
+            each.gep
+            and all(
+                abs(MAX_OFFSET if i.integer is None else i.integer) < MAX_OFFSET for i in each.gep.indices
+            )
+            for each in later
+            if each is not step
+        )
 
     def _stepped(self, pointer: Value, index: Value, size: int, is_small: bool) -> Value:
         code = self._code

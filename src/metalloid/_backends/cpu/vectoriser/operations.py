@@ -226,7 +226,10 @@ class Operations:
 
     def varying(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value:
         code, opcode, type_ = self._code, instruction.opcode, instruction.type
-        if opcode in DIVISIONS and not is_harmless(instruction):
+        patterns = self._patterns(instruction, values)
+        if patterns and any(value.is_uniform and value.integer is None for value in values):
+            vector = self._on_bits(opcode, values)
+        elif opcode in DIVISIONS and not is_harmless(instruction):
             vector = self._divided(instruction, values[0], values[1], mask)
         elif (
             instruction.calls("llvm.fptosi.sat.", "llvm.fptoui.sat.")
@@ -240,8 +243,23 @@ class Operations:
             type_,
             vector=vector,
             widened=self._widened(instruction, values),
-            patterns=self._patterns(instruction, values),
+            patterns=patterns,
             is_data=any(value.is_data for value in values),
+        )
+
+    def _on_bits(self, opcode: str, flags: list[Value]) -> str:
+        """Given a vector, LLVM would put a uniform flag into a pattern one lane at a time."""
+        code, type_ = self._code, f"i{self._code.width}"
+        sources = (
+            code.pure(f"sext {each.scalar} to {type_}") if each.is_uniform else code.bits(code.vector(each))
+            for each in flags
+        )
+        first, *_, last = bits = [code.pure(f"freeze {type_} {each}") for each in sources]
+        if opcode == "select":
+            changed = code.pure(f"and {type_} {first}, {code.pure(f'xor {type_} {bits[1]}, {last}')}")
+            opcode, first = "xor", changed
+        return code.pure(
+            f"bitcast {type_} {code.pure(f'{opcode} {type_} {first}, {last}')} to {code.of('i1')}"
         )
 
     def _widened(self, instruction: Instruction, values: list[Value]) -> Widened | None:
