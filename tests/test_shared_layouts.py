@@ -14,7 +14,7 @@ from metalloid._arguments import call_cache
 from metalloid._backends import assertions, block, commands, draws, linear
 from metalloid._backends.check import records, tables
 from metalloid._backends.check.passes import instrument
-from metalloid._backends.cpu import faults, pool, replay, timing
+from metalloid._backends.cpu import direct, faults, pool, replay, timing
 from metalloid._backends.cpu.passes import state_machine
 from metalloid._backends.cuda import shapes
 from metalloid._backends.cuda.passes import hoist_loads
@@ -74,6 +74,11 @@ def cpu_runtime():
         **packed("Stage", replay._STAGE, "run arguments argument_bytes threads first_shift shift_count"),
         **packed("Shift", replay._SHIFT, "offset bytes ahead per_pass"),
         **mirrored("Fault", faults.Fault),
+        **mirrored("Watch", direct._Watch),
+        **numbered(("first", "changed", "mask", "assumed"), "Watch::"),
+        "__builtin_offsetof(DirectCalls, watch)": 2 * pool.STEP.size,
+        "start_count": pool.START_COUNT,
+        "~wants_a_look": 2**64 - 1 - direct.WANTS_A_LOOK,
         **packed(
             "Pool",
             pool._SETTINGS,

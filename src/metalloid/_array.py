@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 
 @lru_cache(maxsize=4096)
-def _tag(device: Device, dtype: DType, shape: Shape, misalignment: int, is_read_only: bool) -> object:
+def _tag(
+    device: Device, dtype: DType, shape: Shape, misalignment: int, is_read_only: bool, is_huge: bool
+) -> object:
     """Arrays that share a tag are accepted by the same parameters."""
     return object()
 
@@ -44,7 +46,8 @@ class Array:
         self._dtype = dtype
         self._address = region.address
         self._is_read_only = is_read_only  # as another library's memory may be
-        self._tag = _tag(device, dtype, shape, self._address % 256, is_read_only)
+        is_huge = region.memory.nbytes >= device._backend.max_cached_bytes
+        self._tag = _tag(device, dtype, shape, self._address % 256, is_read_only, is_huge)
 
     @property
     def device(self) -> Device:

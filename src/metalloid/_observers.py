@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, ParamSpec, Protocol, TypeVar
 
+from metalloid._progress import showing
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -32,7 +34,7 @@ OBSERVERS: list[Observer] = []  # all the profiles that are open share one
 def compiling(what: str) -> Iterator[None]:
     """Marks slow work that is done once. Of nested marks, only the outermost counts."""
     observer = next(iter(OBSERVERS), None)
-    with observer.compiling(what) if observer else nullcontext():
+    with observer.compiling(what) if observer else nullcontext(), showing(what):
         yield
 
 

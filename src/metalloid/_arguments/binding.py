@@ -178,7 +178,8 @@ class BufferBinder(Binder):
             )
         check_array(self.pointer, array.dtype, array.shape)
         check_alignment(self.pointer.target, array._region.memory.address, array._region.offset)
-        self.accepted_tags[array._tag] = None
+        if array._region.memory.nbytes < self.device._backend.max_cached_bytes:
+            self.accepted_tags[array._tag] = None
 
     def _bind_numpy(self, array: NDArray[Any], call: Call) -> Binding:
         if array.dtype.hasobject:

@@ -166,6 +166,7 @@ class Backend(Queue):
     checking: Checking | None = None  # if it watches kernels for mistakes
     indirect_replay = True  # false if the user forbids Metal's indirect command buffers
     language_version = LANGUAGE_VERSION  # lower where the device's own compiler is older
+    max_cached_bytes = 1 << 63  # a launch prepared for smaller allocations does not suit one as large
     merging: MergeLimits | None = None
     privatization: PrivatizationLimits | None = None
 

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -188,10 +188,11 @@ class Layout:
             for i in range(patch.size)
         }
         first = next(iter(blocks))
-        fixed = (offset for offset in self._integer_bytes if offset not in live)
-        return tuple(
-            (offset, first[offset]) for offset in fixed if all(b[offset] == first[offset] for b in blocks)
-        )
+        changed = {at for at in self._integer_bytes if any(block[at] != first[at] for block in blocks)}
+        return self.unchanged_bytes(first, live | changed)
+
+    def unchanged_bytes(self, block: bytes, changed: Container[int]) -> tuple[tuple[int, int], ...]:
+        return tuple((at, block[at]) for at in self._integer_bytes if at not in changed)
 
 
 def _integer_offsets(type_: Type) -> Iterable[int]:

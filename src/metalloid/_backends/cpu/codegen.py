@@ -11,7 +11,7 @@ from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
 from metalloid._msl.toolchain.glue import constants, drop_convergence, load_glue
-from metalloid._msl.toolchain.jit import Processor, this_processor
+from metalloid._msl.toolchain.jit import VECTORISING, Processor, this_processor
 from metalloid._util import align_up
 
 from .passes.build import CpuBuild
@@ -24,6 +24,8 @@ from .pool import THREADGROUP_CAPACITY
 from .shapes import Shape
 
 RUN = "__mt_run"
+PATIENCE_SECONDS = 6.0  # after which a build starts again in a hurry
+_HURRIED = ("-O1", "-fno-unroll-loops")
 _GLUE = Path(__file__).parent
 
 
@@ -84,8 +86,11 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
     )
     glue = ("resumable.cpp" if build.operations else "straight.cpp"), "settle.cpp"
     modules = str(build.module), *(load_glue(_GLUE / name) for name in glue), settings
+    if build.is_hurried:
+        return build.processor.object_code(*modules, exports=exports, options=_HURRIED, as_text=as_text)
+    options, seconds = VECTORISING if build.lanes == 1 else (), 600 if as_text else PATIENCE_SECONDS
     return build.processor.object_code(
-        *modules, exports=exports, vectorises=build.lanes == 1, as_text=as_text
+        *modules, exports=exports, options=options, seconds=seconds, as_text=as_text
     )
 
 

@@ -4,9 +4,10 @@ import os
 import platform
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,18 +39,21 @@ from metalloid._backends.programs import Programs, specialised
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain.jit import this_processor
+from metalloid._util import BoundedDict
 
+from .direct import DirectCalls
 from .faults import LAYOUTS
 from .memory import ArrayMemory, bytes_of
 from .pool import the_pool
 from .program import CpuProgram
 from .replay import CpuReplay
-from .shapes import Shape, cut_of, shape_of
+from .shapes import HUGE_BYTES, Shape, shape_of, with_cut
 from .sharing import HostSharing
 
 if TYPE_CHECKING:
     from metalloid._backends.timing import Stopwatch
 
+_MAX_WATCHED_GRIDS = 256
 _SMALL_FILL = 64 << 10  # bytes that take less time to set than a replay takes to build
 
 
@@ -75,20 +79,16 @@ def _general_variant(dispatch: Dispatch) -> Variant:
     return replace(general_variant(dispatch), shape=shape_of(dispatch))
 
 
-def _specialised(general: Variant, dispatches: Sequence[Dispatch], tiles: Iterable[int] = ()) -> Variant:
-    grid, shape = dispatches[0].grid, general.shape
-    assert isinstance(shape, Shape)
-    if all(each.grid == grid for each in dispatches):
-        general = replace(general, shape=shape._replace(cut=cut_of(grid, tiles)))
-    return specialised(general, dispatches)
-
-
 class CpuBackend(Backend):
     name = "cpu"
+    max_cached_bytes = HUGE_BYTES
 
     def __init__(self) -> None:
         self._pool = the_pool()
         self._programs = Programs(self._build, _general_variant)
+        self._direct_calls: WeakKeyDictionary[Entry, dict[tuple[Variant, Grid], DirectCalls]] = (
+            WeakKeyDictionary()
+        )
         self.description = f"{this_processor().cpu}, {self._pool.size} threads"
         self.limits = Limits(max_buffer_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
         self.sharing = HostSharing(self)
@@ -106,7 +106,9 @@ class CpuBackend(Backend):
         return program
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
-        return ArrayMemory(nbytes, zeroed=zeroed)
+        memory = ArrayMemory(nbytes, zeroed=zeroed)
+        self._pool.note_array(memory)
+        return memory
 
     def write(self, target: Region, data: NDArray[np.uint8]) -> None:
         with self._pool.lock:
@@ -124,7 +126,8 @@ class CpuBackend(Backend):
         match operation:
             case Dispatch():
                 self._pool.suspect_handlers()
-                self._pool.launch(self._programs.for_dispatch(operation).launch_of(operation))
+                calls = self._calls_like(operation)
+                calls.send(calls.launch_of(operation))
             case Fill(target, pattern) if target.nbytes <= _SMALL_FILL:
                 self.write(target, np.frombuffer(pattern * (target.nbytes // len(pattern)), np.uint8))
             case Fill():
@@ -135,9 +138,16 @@ class CpuBackend(Backend):
                 unknown(operation)
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
-        program = self._programs.for_dispatch(dispatch)
-        blank = program.launch_of(dispatch)
-        return PreparedLaunch(blank, program.layout.offsets_in(blank), self._pool.launch)
+        calls = self._calls_like(dispatch)
+        blank = calls.launch_of(dispatch)
+        return PreparedLaunch(blank, [8 + slot.offset for slot in calls.layout.slots], calls.send)
+
+    def _calls_like(self, dispatch: Dispatch) -> DirectCalls:
+        watched = self._direct_calls.setdefault(dispatch.entry, BoundedDict(_MAX_WATCHED_GRIDS))
+        key = _general_variant(dispatch), dispatch.grid
+        if not (calls := watched.get(key)):
+            calls = watched[key] = DirectCalls(self._programs, key[0], dispatch)
+        return calls
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         dispatches = (command for command, _ in walk(commands) if isinstance(command, Dispatch))
@@ -148,7 +158,9 @@ class CpuBackend(Backend):
                     tiles[stage.grid].add(launch.tile)
 
         def specialise(general: Variant, sharing: Sequence[Dispatch]) -> Variant:
-            return _specialised(general, sharing, tiles[sharing[0].grid])
+            grid = sharing[0].grid
+            is_one_grid = all(each.grid == grid for each in sharing)
+            return specialised(with_cut(general, grid, tiles[grid]) if is_one_grid else general, sharing)
 
         return CpuReplay(
             self._pool, commands, self._programs.for_graph(dispatches, specialise if optimize else None)

@@ -12,7 +12,7 @@ from metalloid._errors import DeviceError
 from .fences import Slot, release_unused
 
 _ALIGNMENT = 256
-_MARGIN = 4096  # a kernel may load from behind its argument block: see plain.cpp
+_MARGIN = 4096  # a kernel may load from behind its argument block: see loops.h
 
 
 class HostMemory(Memory):

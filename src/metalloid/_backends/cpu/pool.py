@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from metalloid._backends.assertions import Assertions
+from metalloid._backends.base import Memory
 from metalloid._msl.toolchain.jit import load_runtime
 from metalloid._util import after_fork, ceil_div
 
@@ -28,6 +29,7 @@ THREADGROUP_CAPACITY = 40960  # Metal's 32 KB, and room for alignment
 _SETTINGS = struct.Struct("<4QIi")
 _HANDLERS_CHECKED_AT = 128
 _MAX_WORKERS = 256
+START_COUNT = 8191
 
 
 class Kind(IntEnum):
@@ -61,10 +63,13 @@ class Pool:
     def __init__(self) -> None:
         pointer, size = ctypes.c_void_p, ctypes.c_uint64
         exports = ["__mt_dispatch", "__mt_timed_dispatch", "__mt_replay", "__mt_run_tiles", "__mt_pool_bytes"]
-        self._code = load_runtime(Path(__file__).with_name("runtime.cpp"), [*exports, "__mt_platform"])
+        self._code = load_runtime(
+            Path(__file__).with_name("runtime.cpp"), [*exports, "__mt_platform", "__mt_array_starts"]
+        )
         describe_platform(self._code.address("__mt_platform"))
+        self._array_starts = (size * START_COUNT).from_address(self._code.address("__mt_array_starts"))
         self.run_tiles = self._code.address("__mt_run_tiles")
-        self._dispatch = self._code.function("__mt_dispatch", size, pointer, ctypes.c_char_p, size)
+        self.dispatch = self._code.function("__mt_dispatch", size, pointer, ctypes.c_char_p, size)
         self.timed_dispatch = self._code.function(
             "__mt_timed_dispatch", size, pointer, ctypes.c_char_p, size, pointer
         )
@@ -110,12 +115,11 @@ class Pool:
                 self._scratch_bytes = scratch_bytes
                 self._publish()
 
-    def launch(self, launch: bytes) -> None:
-        with self.lock:
-            item = self._dispatch(self.address, launch, 0)
-            while item:
-                self.raise_fault()
-                item = self._dispatch(self.address, launch, item)
+    def note_array(self, memory: Memory) -> None:
+        """For watch.h. Losing the place to another array only costs speed."""
+        place = memory.address % START_COUNT
+        self._array_starts[place] = memory.address
+        weakref.finalize(memory, self._array_starts.__setitem__, place, 0).atexit = False
 
     def raise_fault(self) -> None:
         """If the last native call ended in one. The caller holds the lock."""

@@ -10,9 +10,10 @@ from math import prod
 from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.base import Program
 from metalloid._backends.block import Layout, Variant
-from metalloid._backends.commands import Dispatch, Grid
+from metalloid._backends.commands import Grid
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
+from metalloid._msl.toolchain.clang import OverrunError
 from metalloid._msl.toolchain.jit import LoadedCode, this_processor
 
 from .faults import overflow_error
@@ -29,9 +30,7 @@ _EXPORTS = (_RUN, REPORT_SYMBOL)
 
 class CpuProgram(Program):
     def __init__(self, entry: Entry, variant: Variant) -> None:
-        built = cache.cached(
-            "cpu", [entry.key, repr(variant), repr(this_processor())], lambda: _build(entry, variant)
-        )
+        built = cache.cached("cpu", _key(entry, variant), lambda: _build(entry, variant))
         self.by_group, self._may_repeat, self.scratch_bytes = _FACTS.unpack_from(built)
         if self.scratch_bytes > _MAX_FRAME_BYTES:
             raise overflow_error(entry.signature, _MAX_FRAME_BYTES // self.max_group_size)
@@ -69,12 +68,16 @@ class CpuProgram(Program):
             self._repeating[at_once] = CpuProgram(entry, replace(self._variant, passes=at_once))
         return self._repeating[at_once], at_once
 
-    def launch_of(self, dispatch: Dispatch) -> bytes:
-        """What `Pool.launch` takes."""
-        step = STEP.pack(
-            Kind.DISPATCH, self.address, 0, *self.items(dispatch.grid), ctypes.addressof(self._cost)
-        )
-        return step + self.layout.size.to_bytes(8, "little") + self.layout.pack(dispatch)[0]
+    def step_for(self, grid: Grid) -> bytes:
+        return STEP.pack(Kind.DISPATCH, self.address, 0, *self.items(grid), ctypes.addressof(self._cost))
+
+    def seconds_for(self, grid: Grid) -> float:
+        """Of one core, as direct calls have measured it."""
+        return ctypes.c_float.from_buffer(self._cost).value * self.items(grid)[0] * 1e-9
+
+    @staticmethod
+    def is_cached(entry: Entry, variant: Variant) -> bool:
+        return cache.contains("cpu", _key(entry, variant))
 
     def statistics(self) -> dict[str, int]:
         from .codegen import listing
@@ -84,9 +87,18 @@ class CpuProgram(Program):
         return {"instructions": len(re.findall(r"^\t[a-z]", listing(entry, self._variant), re.MULTILINE))}
 
 
-def _build(entry: Entry, variant: Variant) -> bytes:
+def _key(entry: Entry, variant: Variant) -> list[str]:
+    return [entry.key, repr(variant), repr(this_processor())]
+
+
+def _build(entry: Entry, variant: Variant, *, is_hurried: bool = False) -> bytes:
     from .codegen import frames_start, lower, machine_code
 
-    build = lower(entry, variant, this_processor())
+    build = lower(entry, variant, this_processor(), is_hurried=is_hurried)
     facts = _FACTS.pack(build.by_group, build.may_repeat, frames_start(build) + build.frame_bytes)
-    return facts + machine_code(build, _EXPORTS)
+    try:
+        return facts + machine_code(build, _EXPORTS)
+    except OverrunError:
+        if is_hurried:
+            raise
+    return _build(entry, variant, is_hurried=True)

@@ -2,6 +2,7 @@
 
 #include "pace.h"
 #include "tiles.h"
+#include "watch.h"
 
 // Nanoseconds of work. Less than the first is quicker done than handed over; between the two, the Pace decides.
 constexpr float may_be_worth_a_worker = 1'000, worth_a_worker = 25'000;
@@ -133,23 +134,31 @@ static void add_copies(const Pool& pool, const Step& step) {
     }
 }
 
-// `launch` is a Step, a length, then that many bytes of arguments. Gives 0 when done, all ones after a fault,
-// and else the item to go on from.
+// What stands before a Watch.
+struct DirectCalls {
+    Step general, promoted;
+    Watch watch;
+};
+
+constexpr ulong faulted = ~0ul, wants_a_look = ~1ul;
+
+// `launch` is the address of its DirectCalls, and then the arguments. Gives 0, one of those two, or the item to go on from.
 extern "C" ulong __mt_dispatch(Pool* pool, const char* launch, ulong item) {
-    Step step;
-    ulong bytes;
-    __builtin_memcpy(&step, launch, sizeof step);
-    __builtin_memcpy(&bytes, launch + sizeof step, sizeof bytes);
+    DirectCalls* calls;
+    __builtin_memcpy(&calls, launch, sizeof calls);
     // Python does not align a bytes object as a kernel's arguments must be.
-    char* arguments = static_cast<char*>(__builtin_alloca_with_align(bytes, 8 * 64));
-    __builtin_memcpy(arguments, launch + sizeof step + sizeof bytes, bytes);
+    char* arguments = static_cast<char*>(__builtin_alloca_with_align(calls->watch.bytes, 8 * 64));
+    __builtin_memcpy(arguments, launch + sizeof calls, calls->watch.bytes);
+    const bool suits = calls->watch.suits(arguments);
+    Step step = suits ? calls->promoted : calls->general;
     step.arguments = arguments;
     long deadline = 0;
     enter(*pool, now(*pool));
     // The workers may have gone to sleep since the last direct call.
     const float estimate = step.cost->item_nanoseconds * step.items;
     run_dispatch(*pool, step, smaller<float>(estimate / (2 * may_be_worth_a_worker), pool->size), item, deadline);
-    return has_faulted(*pool) ? ~0ul : item;
+    if (has_faulted(*pool)) return faulted;
+    return !item && !suits && calls->watch.note(arguments) ? wants_a_look : item;
 }
 
 extern "C" ulong __mt_timed_dispatch(Pool* pool, const char* launch, ulong item, long* span) {

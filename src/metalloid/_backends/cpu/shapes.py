@@ -1,10 +1,12 @@
 """What the CPU's code for a kernel assumes of a dispatch, so that it knows which thread is in which lane."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 from typing import Literal, NamedTuple, TypeAlias
 from weakref import WeakKeyDictionary
 
+from metalloid._backends.block import Variant
 from metalloid._backends.commands import Dispatch, Grid, Image, Region, resources_of
 from metalloid._msl.compiler import Entry
 from metalloid._msl.passes import symbols
@@ -37,14 +39,17 @@ def shape_of(dispatch: Dispatch) -> Shape:
     return _of_groups(dispatch.grid)._replace(has_huge_buffers=is_huge)
 
 
-def cut_of(grid: Grid, tiles: Iterable[int]) -> Cut:
+def with_cut(variant: Variant, grid: Grid, tiles: Iterable[int]) -> Variant:
     """For a dispatch that runs alone, and in tiles of these sizes. The fewer the places, the simpler the code."""
+    assert isinstance(variant.shape, Shape)
     width, count = grid.threads[0], grid.thread_count
     inside_rows = [tile for tile in tiles if tile < count and tile % width]
+    cut: Cut = "vectors"
     if not inside_rows and count >= _MIN_ROWS * width:
-        return "rows"
-    splits_vectors = any(tile % _MAX_LANES or (width % _MAX_LANES and width < count) for tile in inside_rows)
-    return "anywhere" if splits_vectors else "vectors"
+        cut = "rows"
+    elif any(tile % _MAX_LANES or (width % _MAX_LANES and width < count) for tile in inside_rows):
+        cut = "anywhere"
+    return replace(variant, shape=variant.shape._replace(cut=cut))
 
 
 def _of_groups(grid: Grid) -> Shape:

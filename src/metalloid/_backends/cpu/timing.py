@@ -3,6 +3,8 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from time import perf_counter
+from types import MethodType
+from typing import cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -19,6 +21,7 @@ from metalloid._backends.timing import (
     work_of,
 )
 
+from .direct import DirectCalls
 from .memory import HostMemory
 from .pool import STEP, Kind, Pool
 from .replay import CpuReplay
@@ -43,12 +46,13 @@ class CpuStopwatch(SynchronousStopwatch):
 
     def launch(self, prepared: PreparedLaunch, launch: bytes, reading: Reading) -> None:
         pool, span, offset = self._pool, self._span, self._log.offset
+        calls = cast(MethodType, prepared.launch).__self__
+        assert isinstance(calls, DirectCalls)
         reading.encoded = reading.submitted = perf_counter()
         with pool.lock:
             item = pool.timed_dispatch(pool.address, launch, 0, span)
             reading.start = span[0] * 1e-9 + offset
-            while item:
-                pool.raise_fault()
+            while item and calls.goes_on(item):
                 item = pool.timed_dispatch(pool.address, launch, item, span)
             reading.end = span[1] * 1e-9 + offset
 

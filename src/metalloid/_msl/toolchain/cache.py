@@ -33,13 +33,10 @@ _CODE_GENERATING_FOLDERS = ("_msl", "_backends", "_optimize")
 
 def cached(kind: str, parts: Sequence[str | bytes], make: Callable[[], bytes]) -> bytes:
     """What `make` gave for these parts, with these tools and this build of the package."""
-    key = _digest([kind, locate.identity(), _package_fingerprint(), *parts])
-    root = directory()
+    path = _path_of(kind, parts)
     make = compiling(f"generated code ({kind})")(make)
-    if root is None:
+    if path is None:
         return make()
-    label = re.sub(r"[^\w.-]", "-", kind)
-    path = root / key[0] / f"{key}.{label}"
     data = None if os.environ.get(DUMP_VARIABLE) else _read(path)
     if data is None:
         data = make()
@@ -47,6 +44,16 @@ def cached(kind: str, parts: Sequence[str | bytes], make: Callable[[], bytes]) -
             _write(path, data)
             _trim(path.parent)
     return data
+
+
+def contains(kind: str, parts: Sequence[str | bytes]) -> bool:
+    return (path := _path_of(kind, parts)) is not None and os.path.exists(path)
+
+
+def _path_of(kind: str, parts: Sequence[str | bytes]) -> Path | None:
+    key, root = _digest([kind, locate.identity(), _package_fingerprint(), *parts]), directory()
+    label = re.sub(r"[^\w.-]", "-", kind)
+    return root and root / key[0] / f"{key}.{label}"
 
 
 def cached_json(kind: str, parts: Sequence[str | bytes], make: Callable[[], object]) -> Any:

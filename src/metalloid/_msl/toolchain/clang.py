@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple
 
@@ -44,7 +44,14 @@ _POLL_SECONDS = 0.002
 _MEMORY_POLL_SECONDS = 0.5
 _CRASHED = "error: clang frontend command failed"
 _CANNOT_GENERATE = re.compile("error in backend: (?!IO failure)")
+_TOO_LARGE = (
+    "The kernel is too large: look for long loops that are unrolled, and for long functions called often."
+)
 _RUNAWAY = "Look for a macro, an include or a template that expands without end."
+
+
+class OverrunError(CompileError):
+    """The compiler passed one of its limits, which with cheaper settings it may not."""
 
 
 class Limits(NamedTuple):
@@ -86,13 +93,15 @@ def _compile_glue(path: Path, content: bytes) -> str:
     return cache.cached("glue", [str(path), content], make).decode()
 
 
-def compile_ir(ir: str, triple: str, cpu: str, features: str, options: Sequence[str]) -> bytes:
+def compile_ir(
+    ir: str, triple: str, cpu: str, features: str, options: Sequence[str], seconds: float = 600
+) -> bytes:
     """Code for a target. In this process, LLVM would abort at anything that the target cannot do."""
     arguments = ["-cc1", "-triple", triple, "-target-cpu", cpu, "-O3", "-mrelocation-model", "pic"]
     for feature in filter(None, features.split(",")):
         arguments += ["-target-feature", feature]
     arguments += [*options, "-fno-verbose-asm", "-x", "ir", "-", "-o", "-"]
-    result = run(arguments, subject="the kernel", text=ir, limits=Limits(seconds=600))
+    result = run(arguments, subject="the kernel", text=ir, limits=Limits(seconds), advice=_TOO_LARGE)
     if not result.succeeded:
         raise CompileError(
             f"The kernel could not be compiled for {cpu}: {result.messages.strip()[:500]}\n"
@@ -109,7 +118,14 @@ def version() -> str:
     return result.output.partition("\n")[0].strip()
 
 
-def run(arguments: Sequence[str], *, subject: str, text: str = "", limits: Limits | None = None) -> Result:
+def run(
+    arguments: Sequence[str],
+    *,
+    subject: str,
+    text: str = "",
+    limits: Limits | None = None,
+    advice: str = _RUNAWAY,
+) -> Result:
     """Run clang with `text` as its input. `subject` names the work in errors."""
     limits = limits or Limits()
     command = locate.clang_command()
@@ -121,12 +137,12 @@ def run(arguments: Sequence[str], *, subject: str, text: str = "", limits: Limit
             "folder, and either the ziglang package or a working command in METALLOID_CLANG."
         ) from None
     if ending.excess:
-        raise CompileError(f"{subject}: the compiler {ending.excess} and was stopped. {_RUNAWAY}")
+        raise OverrunError(f"{subject}: the compiler {ending.excess} and was stopped. {advice}")
     crashed = ending.status not in (0, 1) or _CRASHED in ending.messages
     if crashed and not _CANNOT_GENERATE.search(ending.messages):
-        raise CompileError(
+        raise OverrunError(
             f"{subject}: the compiler crashed or ran out of memory (its limit is {limits.memory >> 20} MiB). "
-            f"{_RUNAWAY}"
+            f"{advice}"
         )
     return Result(ending.status == 0, ending.data, ending.messages)
 
@@ -145,7 +161,8 @@ def run_within_limits(command: Sequence[str], text: str, limits: Limits) -> Endi
         stdin.seek(0)
         process = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=stderr, env=_environment())
         try:
-            excess = _supervise(process, (stdout, stderr), limits)
+            with _ending_with_us(process):
+                excess = _supervise(process, (stdout, stderr), limits)
         finally:
             process.kill()
             process.wait()
@@ -154,6 +171,21 @@ def run_within_limits(command: Sequence[str], text: str, limits: Limits) -> Endi
         stdout.seek(0)
         stderr.seek(0)
         return Ending(process.returncode, stdout.read(), _text(stderr.read()))
+
+
+@contextlib.contextmanager
+def _ending_with_us(process: "Popen[bytes]") -> Iterator[None]:
+    """A shell waits for the end of its input, which comes only if this process is killed."""
+    import subprocess
+
+    script = f"read _; kill -9 {process.pid}"
+    with subprocess.Popen(
+        ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as watcher:
+        try:
+            yield
+        finally:
+            watcher.kill()
 
 
 def _environment() -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import ctypes
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from . import cache as disk
 from . import clang, llvm
 from .glue import constants, load_glue, pause, with_stack_probes
 
+VECTORISING = ("-vectorize-loops", "-vectorize-slp")
 _HALF_CONVERSIONS = Path(__file__).with_name("half.cpp")
 _HALF_SYMBOLS = ("__truncsfhf2", "__extendhfsf2")
 _LIBRARIES_PER_JIT = 32
@@ -47,15 +48,15 @@ class Processor:
         self,
         *modules: str,
         exports: Collection[str],
-        vectorises: bool = True,
+        options: Sequence[str] = VECTORISING,
+        seconds: float = 600,
         as_text: bool = False,
     ) -> bytes:
         """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code."""
         target = self.triple, self.cpu, self.features
-        options = ["-vectorize-loops", "-vectorize-slp"] if vectorises else []
         ir = with_stack_probes(str(self.linked(*modules, exports=exports)))
         action = "-S" if as_text else "-emit-obj"
-        return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"])
+        return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"], seconds)
 
 
 @cache
