@@ -42,6 +42,7 @@ _USUAL_FORMATS = {"float": "rgba8unorm", "unsigned": "rgba8uint", "signed": "rgb
 class Variant:
     inline: tuple[bool, ...]  # for each parameter, whether its value lies in the block
     known: tuple[tuple[int, int], ...] = ()  # offsets in the block, each with the byte that is always there
+    held_formats: tuple[tuple[int, int], ...] = ()  # of the textures in argument buffers, by their sort
     is_specialised: bool = False  # whether more is known than formats and samplers
     privatized: tuple[Privatized, ...] = ()
     passes: int = 1  # of a merged launch, which each thread makes at once
@@ -69,8 +70,10 @@ def usual_variant(entry: Entry) -> Variant:
 def general_variant(dispatch: Dispatch) -> Variant:
     """The variant that serves dispatches like this one, whatever their values and sizes."""
     inline = tuple([isinstance(binding, Value) for binding in dispatch.bindings])
+    images = [each.resource for binding in dispatch.bindings for each in held_by(binding)]
+    held = linear.shared_formats(each for each in images if isinstance(each, Image)) if images else ()
     if not any(isinstance(binding, Image | Sampling | ResourceArray) for binding in dispatch.bindings):
-        return Variant(inline, privatized=dispatch.privatized)
+        return Variant(inline, held_formats=held, privatized=dispatch.privatized)
     known: list[tuple[int, int]] = []
     for slot, binding in zip(Layout(dispatch.entry, inline).slots, dispatch.bindings, strict=True):
         if slot.holds == "texture":
@@ -78,7 +81,7 @@ def general_variant(dispatch: Dispatch) -> Variant:
             known += ((at, data[at - slot.offset]) for at in _in_descriptors(slot, FORMAT_BYTES))
         elif slot.holds == "sampler":
             known += enumerate(_described(binding, dispatch.grid), slot.offset)
-    return Variant(inline, tuple(known), privatized=dispatch.privatized)
+    return Variant(inline, tuple(known), held, privatized=dispatch.privatized)
 
 
 def are_apart(dispatch: Dispatch) -> bool:

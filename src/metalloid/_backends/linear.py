@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import struct
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, get_args
 from weakref import WeakKeyDictionary
 
@@ -11,7 +13,7 @@ import numpy as np
 from metalloid._formats import Encoding, Format
 from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, FITS_GRID
 
-from .commands import AddressMode, BorderColour, Image, Region, Sampling
+from .commands import AddressMode, BorderColour, Image, Region, Sampling, TextureKind
 
 if TYPE_CHECKING:
     from .base import Backend, Memory
@@ -25,6 +27,19 @@ def format_bytes(format_: Format, fits_grid: bool) -> bytes:
     encoding = get_args(Encoding).index(format_.encoding)
     flags = (format_.order == "bgra") | FITS_GRID * fits_grid
     return bytes((format_.channels, format_.bits, encoding, flags))
+
+
+def shared_formats(images: Iterable[Image]) -> tuple[tuple[int, int], ...]:
+    """For each sort of texture, as classes.h numbers them, the format that all of that sort have."""
+    formats: dict[int, set[bytes]] = defaultdict(set)
+    for image in images:
+        channels = {"uint": 1, "sint": 2}.get(image.format.encoding, 0)
+        formats[3 * get_args(TextureKind).index(image.kind) + channels].add(format_bytes(image.format, False))
+    return tuple(
+        (sort, int.from_bytes(min(found), "little"))
+        for sort, found in sorted(formats.items())
+        if len(found) == 1
+    )
 
 
 def descriptor(image: Image, fits_grid: bool = False) -> bytes:

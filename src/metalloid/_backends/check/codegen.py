@@ -54,6 +54,7 @@ def generate(entry: Entry, variant: Variant, processor: Processor) -> tuple[Fact
         target=processor.machine(),
         slots=Layout(entry, variant.inline).slots,
         known=dict(variant.known),
+        held_formats=dict(variant.held_formats),
         is_checked=True,
         check_tables=CheckTables(places=[(entry.signature.file, entry.signature.line)]),
     )

@@ -26,6 +26,7 @@ from .shapes import Shape
 RUN = "__mt_run"
 PATIENCE_SECONDS = 6.0  # after which a build starts again in a hurry
 _HURRIED = ("-O1", "-fno-unroll-loops")
+QUEUES_BYTES = 8192
 _GLUE = Path(__file__).parent
 
 
@@ -57,6 +58,7 @@ def lower(entry: Entry, variant: Variant, processor: Processor, *, is_hurried: b
         target=processor.machine(),
         slots=Layout(entry, variant.inline).slots,
         known=dict(variant.known),
+        held_formats=dict(variant.held_formats),
         privatized=variant.privatized,
         are_buffers_apart=variant.are_buffers_apart,
         processor=processor,
@@ -68,9 +70,13 @@ def lower(entry: Entry, variant: Variant, processor: Processor, *, is_hurried: b
     return build
 
 
-def frames_start(build: CpuBuild) -> int:
+def _queues_start(build: CpuBuild) -> int:
     """In a worker's scratch memory, after threadgroup memory and the private copies of buffers."""
     return THREADGROUP_CAPACITY + align_up(sum(each.nbytes for each in build.privatized), 4096)
+
+
+def frames_start(build: CpuBuild) -> int:
+    return _queues_start(build) + (QUEUES_BYTES if build.privatized else 0)
 
 
 def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = False) -> bytes:
@@ -82,6 +88,7 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
         is_short=build.is_short,
         passes=build.passes,
         first_barrier=1 + sum(operation != BARRIER for operation in build.operations),
+        queues_start=_queues_start(build) if build.privatized else 0,
         frames_start=frames_start(build),
     )
     glue = ("resumable.cpp" if build.operations else "straight.cpp"), "settle.cpp"

@@ -4,7 +4,7 @@
 // in one loop, all that wait at one. _msl/passes/rendezvous.py says which goes first.
 
 #include "exchange.h"
-#include "loops.h"
+#include "queued_adds.h"
 
 constexpr ushort finished = 0xffff;
 
@@ -78,6 +78,7 @@ static INLINE void run_group(Group& group) {
 }
 
 extern "C" void __mt_run(const char* arguments, ulong begin, ulong end, char* scratch) {
+    const QueuedAdds queued(scratch);
     Group group;
     group.arguments = arguments;
     group.threadgroup_memory = scratch;

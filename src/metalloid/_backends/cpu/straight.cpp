@@ -1,6 +1,6 @@
 // Runs a kernel whose threads never wait at a barrier.
 
-#include "loops.h"
+#include "queued_adds.h"
 
 extern "C" const int __mt_by_group;     // an item is a group; else the kernel knows of none, and it is a thread
 extern "C" const int __mt_has_classes;  // there is a `__mt_vectors`, and no `__mt_vector`
@@ -37,6 +37,7 @@ static INLINE void run_row(const char* arguments, Thread& thread, uint begin, ui
 }
 
 extern "C" void __mt_run(const Block& __restrict block, ulong begin, ulong end, char* __restrict scratch) {
+    const QueuedAdds queued(scratch);
     const char* arguments = block.bytes;
     Thread first;
     __mt_read_grid(arguments, &first.grid);

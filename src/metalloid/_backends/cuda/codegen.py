@@ -54,6 +54,7 @@ def generate_ptx(
         target=target,
         slots=layout.slots,
         known=dict(variant.known),
+        held_formats=dict(variant.held_formats),
         privatized=variant.privatized,
         form=form,
     )

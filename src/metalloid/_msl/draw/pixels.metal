@@ -76,11 +76,7 @@ void draw_pixel(Target target, const device float4* planes, const device uint2* 
     if constexpr (is_pair) {
         bool in_first = covers(row[0], pixel.x), in_last = covers(row[triangles - 1], pixel.x);
         here.triangle = in_last;  // if there is only one, the two are the same
-        // Under the branch, a CPU's vector code would gather the planes. LLVM moves no load past an assumption.
-        auto inputs = interpolate(here);
-        uint first_count = row[0].y;
-        __builtin_assume(first_count < 1u << 31);
-        if (in_first | in_last) target.write(widened(shade(inputs)), pixel);
+        if (in_first | in_last) target.write(widened(shade(interpolate(here))), pixel);
     } else if constexpr (order == Order::topmost) {
         here.triangle = triangles;
         for (uint number = 0; number < triangles; number++) {

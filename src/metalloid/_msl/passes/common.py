@@ -2,6 +2,7 @@
 
 from metalloid._msl.ir.lines import drop_lines
 
+from .held_formats import pin_held_formats
 from .hoist_shuffles import flatten_branches_around_shuffles, hoist_shuffles
 from .localise_variables import localise_variables
 from .loop_convergence import release_rounds
@@ -20,9 +21,10 @@ def inlining(tidy: str) -> tuple[Pass[ThreadBuild], ...]:
     return (
         wrap_as_thread,
         llvm_passes("always_inliner", "global_dead_code_eliminate", "sroa", tidy),
-        # These two need all of the kernel in the one function that knows the thread.
+        # These need all of the kernel in the one function that knows the thread.
         localise_variables,
         answer_library_calls,
+        pin_held_formats,
     )
 
 

@@ -11,6 +11,7 @@ POSITION = f"{BUILTIN_PREFIX}thread_position_in_grid"
 BUFFER = f"{BUILTIN_PREFIX}buffer"
 UNCHANGING = f"{BUILTIN_PREFIX}unchanging"
 
+FORMAT = "__mt_format"
 LANE = "__mt_lane"
 ASSERT_FAILED = "__mt_assert_failed"
 

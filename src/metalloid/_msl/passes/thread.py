@@ -45,6 +45,7 @@ class ThreadBuild(Build):
     target: llvm.Machine
     slots: Sequence[Slot]
     known: dict[int, int] = field(default_factory=dict)  # bytes of the block that every launch shares
+    held_formats: dict[int, int] = field(default_factory=dict)  # see held_formats.py
     privatized: Sequence[Privatized] = ()  # the buffers whose atomic adds go to private copies
     are_buffers_apart: bool = False  # no buffer that the kernel may write overlaps another
     lanes: int = 1  # the threads that `__mt_thread` runs at once

@@ -1,7 +1,4 @@
-"""Takes copies of structs apart into words, and values of short vector types into their elements.
-
-The vectoriser gives each scalar a vector of its own, so it wants only scalars.
-"""
+"""Takes copies of structs apart into words, since the vectoriser gives each scalar a vector of its own."""
 
 from collections.abc import Iterator
 

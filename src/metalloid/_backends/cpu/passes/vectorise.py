@@ -9,7 +9,7 @@ For a kernel that knows its group, that is `__mt_thread` again, given the thread
 import numpy as np
 
 from metalloid._backends.cpu.shapes import SIMD_WIDTH
-from metalloid._backends.cpu.vectoriser import simd
+from metalloid._backends.cpu.vectoriser import lanes, simd
 from metalloid._backends.cpu.vectoriser.columns import MAX_WIDTH, Columns
 from metalloid._backends.cpu.vectoriser.function import LANE_BUILTIN, Vectoriser
 from metalloid._backends.cpu.vectoriser.rows import Row
@@ -39,7 +39,7 @@ def vectorise(build: CpuBuild) -> None:
         build.why_scalar, build.lanes, build.has_classes = str(obstacle), 1, False
         return
     del build.module.functions[THREAD]
-    build.module.add(text)
+    build.module.add(f"{lanes.DECLARATIONS}\n{text}")
     build.is_short = len(function) <= _MAX_SHORT_INSTRUCTIONS
     build.may_repeat = len(function.blocks) == 1 and len(function) <= _MAX_REPEATED_INSTRUCTIONS
     build.operations = [BARRIER] * text.count("@__mt_rendezvous(")
@@ -86,12 +86,12 @@ def _for_groups(build: CpuBuild, function: Function) -> str:
         for call in function
     )
     build.lanes = width = SIMD_WIDTH if knows_lanes else machine.width
-    lanes = {
+    sources = {
         str(call.result): np.arange(width, dtype=np.uint32)[None]
         for call in function
         if call.callee == LANE_BUILTIN
     }
-    columns = Columns(function, lanes, width, width, _fuses(build.processor))
+    columns = Columns(function, sources, width, width, _fuses(build.processor))
     body = Vectoriser(build, machine, width, columns).for_group()
     return f"{simd.DECLARATIONS}\n{_defined(THREAD, '', body)}"
 

@@ -11,7 +11,7 @@ import numpy as np
 from metalloid._backends.cpu.passes.build import CpuBuild
 from metalloid._msl.ir.accesses import accessed_type
 from metalloid._msl.ir.cfg import edges_of, loops_in, postorder, structure_of
-from metalloid._msl.ir.instruction import POISON_FLAGS, Instruction, vector_shape
+from metalloid._msl.ir.instruction import Instruction, vector_shape
 from metalloid._msl.ir.layout import stored_size, struct_members
 from metalloid._msl.ir.module import Block
 from metalloid._msl.ir.pointers import Pointers, derived_from
@@ -21,6 +21,7 @@ from metalloid._msl.passes.symbols import BUILTIN_PREFIX, RENDEZVOUS, THREAD
 
 from .columns import Columns, Table, VectorClass, signed
 from .control import Assumptions, Lineariser
+from .lanes import LaneByLane
 from .memory import Memory
 from .operations import Operations, is_elementwise, with_pattern
 from .simd import SimdFunctions
@@ -195,7 +196,7 @@ class Vectoriser:
         if opcode == "fence":
             self._code.do(instruction.bare)
             return None
-        return self._lane_by_lane(instruction, values, mask)
+        return LaneByLane(self._code, self._module, instruction, values).run(mask)
 
     def _scalar_builtin(self, name: str, axis: int) -> str:
         """For the thread in the first lane."""
@@ -304,72 +305,3 @@ class Vectoriser:
                 for call in block.instructions
             ):
                 raise Unvectorisable("a barrier that the threads of a SIMD group may reach apart")
-
-    def _lane_by_lane(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value | None:
-        """Runs an atomic, a call or the like for each lane in turn."""
-        code, type_, bits = self._code, instruction.type, f"i{self._width}"
-        types = struct_members(self._module, type_) or ([] if type_ == "void" else [type_])
-        is_supported = (
-            instruction.opcode in ("call", "atomicrmw", "cmpxchg", "load", "store")
-            and not instruction.called_pointer
-        )
-        if (
-            not is_supported
-            or any(value.members for value in values)
-            or any(each[0] in "{[<%" for each in types)
-        ):
-            raise Unvectorisable(f"a {instruction.opcode} of type {type_}")
-        arrays = {}
-        for operand, value in zip(instruction.operands, values, strict=True):
-            if not value.is_uniform:
-                arrays[operand] = code.slot(code.of(_in_memory(value.type)))
-                vector = (
-                    code.vector(value)
-                    if value.type != "i1"
-                    else code.pure(f"zext {code.typed(value)} to {code.of('i8')}")
-                )
-                code.do(f"store {code.of(_in_memory(value.type))} {vector}, ptr {arrays[operand]}")
-        results, left, top = (
-            [code.slot(code.of(_in_memory(each))) for each in types],
-            code.slot(bits),
-            code.name(),
-        )
-        code.do(f"store {bits} {code.bits(mask.vector)}, ptr {left}", f"br label %{top}", f"{top}:")
-        remaining = code.emit(f"load {bits}, ptr {left}")
-        lane = code.emit(
-            f"zext {bits} {code.emit(f'call {bits} @llvm.cttz.{bits}({bits} {remaining}, i1 true)')} to i64"
-        )
-
-        def element(array: str, element_type: str) -> str:
-            return code.emit(f"getelementptr {_in_memory(element_type)}, ptr {array}, i64 {lane}")
-
-        scalars = {
-            operand.value: str(value.base)
-            for operand, value in zip(instruction.operands, values, strict=True)
-        }
-        for operand, array in arrays.items():
-            loaded = code.emit(f"load {_in_memory(operand.type)}, ptr {element(array, operand.type)}")
-            scalars[operand.value] = code.emit(f"trunc i8 {loaded} to i1") if operand.type == "i1" else loaded
-        own, name = instruction.bare.without_flags(POISON_FLAGS).with_values(scalars), f"%{code.name()}"
-        code.do(own.renamed(name) if instruction.result else own)
-        for number, (each, array) in enumerate(zip(types, results, strict=True)):
-            result = name if each == type_ else code.emit(f"extractvalue {type_} {name}, {number}")
-            result = code.emit(f"zext i1 {result} to i8") if each == "i1" else result
-            code.do(f"store {_in_memory(each)} {result}, ptr {element(array, each)}")
-        rest = code.emit(f"and {bits} {remaining}, {code.emit(f'add {bits} {remaining}, -1')}")
-        code.do(f"store {bits} {rest}, ptr {left}")
-        code.do(
-            f"br i1 {code.emit(f'icmp ne {bits} {rest}, 0')}, label %{top}, label %{top}.end", f"{top}.end:"
-        )
-        members = []
-        for each, array in zip(types, results, strict=True):
-            vector = code.emit(f"load {code.of(_in_memory(each))}, ptr {array}")
-            vector = (
-                code.emit(f"trunc {code.of('i8')} {vector} to {code.of('i1')}") if each == "i1" else vector
-            )
-            members.append(Value(each, vector=vector, is_data=True))
-        return members[0] if types == [type_] else Value(type_, members=tuple(members))
-
-
-def _in_memory(type_: str) -> str:
-    return "i8" if type_ == "i1" else type_

@@ -2,7 +2,8 @@
 
 A gather or a scatter costs several instructions for each lane, and looking at its indices only a few. They often
 turn out to lie close together: in a sort or a scan whose stride is an argument, away from a clamped or periodic
-edge, or where a texture is sampled at its own size. So each access is versioned, with the gather as the last resort.
+edge, in a texture that is sampled at its own size, or in a table of materials. So each access is versioned, with
+the gather as the last resort.
 """
 
 from __future__ import annotations
@@ -48,10 +49,15 @@ class Gather:
             lambda windows: windows.store(vectors),
             lambda *near: self._store_near(vectors[0], *near),
             lambda: self._scatter(vectors),
+            is_store=True,
         )
 
     def _each_way(
-        self, in_steps: Callable[[Windows], None], near: Callable[[str, str], None], apart: Callable[[], None]
+        self,
+        in_steps: Callable[[Windows], None],
+        near: Callable[[str, str], None],
+        apart: Callable[[], None],
+        is_store: bool = False,
     ) -> None:
         code, index, width = self.code, self.address.index, self.code.width
         if not (self.is_versioned and index):
@@ -62,18 +68,19 @@ class Gather:
         first = code.pure(f"extractelement {vector} {indices}, i64 0")
         steps = code.pure(f"sub {vector} {indices}, {code.splat(type_, first)}")
         with code.alternatives() as done:
-            for step in (1,) if index.is_data else (1, -1):
+            for step in (1, 0)[: 2 - is_store] if index.is_data else (1, -1):
                 members = [
                     tuple(offset + step * scale * lane for lane in range(width)) for offset in self.offsets
                 ]
                 is_so = code.pure(
-                    f"icmp eq {vector} {steps}, {code.literal(type_, range(0, step * width, step))}"
+                    f"icmp eq {vector} {steps}, {code.literal(type_, (step * lane for lane in range(width)))}"
                 )
                 with code.when(code.all(is_so), then=done):
                     start = code.pure(
                         f"getelementptr [{scale} x i8], ptr {self.address.base}, {type_} {first}"
                     )
-                    windows = Windows(code, start, self.type, self.size, members, self.mask, self.attachments)
+                    mask = self.mask if step else code.mask(code.all_lanes)  # some lane is on, and they agree
+                    windows = Windows(code, start, self.type, self.size, members, mask, self.attachments)
                     in_steps(windows) if windows.are_worthwhile and windows.can_store else apart()
             is_words = type_ == "i32" and self.size == scale == 4 and len(self.offsets) == 1
             if code.machine.has_avx512 and width == 16 and is_words and not index.is_data:

@@ -123,6 +123,13 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
         return {at.along[0], at.along[1], Layered ? layer : at.along[2]};
     }
 
+    __MT_FUNC image __mt_described() const {
+        constexpr int sort = 3 * (Layered ? 3 : Axes - 1) + (is_floating_point_v<T> ? 0 : is_signed_v<T> ? 2 : 1);
+        const uint format = __mt_format(*reinterpret_cast<const any_uint*>(&__mt_image->format), sort);
+        const image& own = *__mt_image;
+        return {own.data, own.width, own.height, own.depth, __builtin_bit_cast(texel_format, format)};
+    }
+
     __MT_FUNC bool __mt_holds(location at) const {
         const bool has_depth = Layered || Axes > 2;
         return (at.x < __mt_image->width) & (Axes < 2 || at.y < __mt_image->height) &
@@ -132,8 +139,9 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
     __MT_FUNC __mt_texel __mt_read(__mt_index index, uint layer, uint lod) const {
         static_assert(Access != access::write, "this texture is access::write: declare it access::read_write to read");
         const location at = __mt_locate(index, layer);
-        const texel_format format = __mt_image->format;
-        const void* texel = __mt_image->texel(at);
+        const image source = __mt_described();
+        const texel_format format = source.format;
+        const void* texel = source.texel(at);
         if constexpr (Access != access::read_write) texel = __mt_builtin_unchanging(texel);
         words raw = {};
         if (__mt_holds(at) & (lod == 0)) raw = load(texel, format.bytes());
@@ -144,9 +152,10 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
         static_assert(Access == access::write || Access == access::read_write,
                       "to write this texture, declare it access::write or access::read_write");
         const location at = __mt_locate(index, layer);
-        const texel_format format = __mt_image->format;
+        const image target = __mt_described();
+        const texel_format format = target.format;
         const words raw = pack(colour<__mt_wide>{{value.x, value.y, value.z, value.w}}, format);
-        if (__mt_holds(at) & (lod == 0)) store(__mt_image->texel(at), format.bytes(), raw);
+        if (__mt_holds(at) & (lod == 0)) store(target.texel(at), format.bytes(), raw);
     }
 
     __MT_FUNC float __mt_squared_step(sampler s, triple<float> at) const {
@@ -174,7 +183,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
     __MT_FUNC auto __mt_footprint(sampler s, triple<float> at, uint layer, triple<int> offset, bool linear) const {
         static_assert(Access == access::sample, "to sample this texture, declare it access::sample");
         layer = Layered && layer >= __mt_image->depth ? __mt_image->depth - 1 : layer;
-        return footprint<__mt_wide, Axes>(*__mt_image, s.__mt_state, at.along, offset.along, layer, linear);
+        return footprint<__mt_wide, Axes>(__mt_described(), s.__mt_state, at.along, offset.along, layer, linear);
     }
 
     __MT_FUNC __mt_texel __mt_sample(sampler s, __mt_coord at, uint layer, bool minifies, __mt_offset offset) const {

@@ -11,6 +11,8 @@
 // Both give back their argument. They tell a GPU that it is in global memory, and that no thread writes there.
 extern "C" __attribute__((const)) void* __mt_builtin_buffer(void*);
 extern "C" __attribute__((const)) const void* __mt_builtin_unchanging(const void*);
+// Gives back the format, or what it is known to be for this sort of texture: see passes/held_formats.py.
+extern "C" __attribute__((const)) unsigned __mt_format(unsigned format, int sort);
 
 namespace metal::__mt::textures {
 
