@@ -46,7 +46,7 @@ class Pipeline:
             for source, path in zip(_scalars(output), _scalars(member), strict=True)
         ]
         self._order = _order(fragment, filters_differ)
-        self._pixel_kernels: dict[bool, Entry] = {}
+        self._pixel_kernels: dict[str, Entry] = {}
 
     @cached_property
     def with_two_filters(self) -> Pipeline:
@@ -86,12 +86,12 @@ class Pipeline:
         return bytes(codes)
 
     def pixel_kernel(self, triangles: int) -> Entry:
-        is_pair = triangles <= 2 and self._order == "topmost"
-        if is_pair not in self._pixel_kernels:
-            self._pixel_kernels.setdefault(is_pair, self._compile_pixels(is_pair))
-        return self._pixel_kernels[is_pair]
+        order = "in_turn" if triangles <= 2 and self._order == "topmost" else self._order
+        if order not in self._pixel_kernels:
+            self._pixel_kernels.setdefault(order, self._compile_pixels(order))
+        return self._pixel_kernels[order]
 
-    def _compile_pixels(self, is_pair: bool) -> Entry:
+    def _compile_pixels(self, order: str) -> Entry:
         supplied = self.fragment.supplied
         stage_in = [f"draw::ParameterValue<{n}>" for n in supplied if supplied[n] == "stage_in"]
         return _compile(
@@ -100,8 +100,7 @@ class Pipeline:
             {attribute: f"inputs.{attribute}" for attribute in supplied.values()},
             self.slot_count,
             stage_in=stage_in[0] if stage_in else "int",
-            order=self._order,
-            is_pair=int(is_pair),
+            order=order,
             channel=_scalar_type(self.fragment.result),
             colour=self.fragment.result.path,
             inputs="\n".join(self._inputs()),

@@ -10,26 +10,20 @@ namespace __mt_draw {
 
 enum class Order {
     topmost,   // the function only gives a colour, so what a later triangle hides need not be shaded
-    in_turn,   // it discards or writes to memory
+    in_turn,   // it discards or writes to memory, or there are too few triangles to hide much
     in_quads,  // it takes derivatives or shares values, so each four threads shade 2 x 2 pixels, covered or not
 };
 
 constexpr constant Order order = Order::$order;
-constexpr constant bool is_pair = $is_pair;  // the order is topmost, and there are one or two triangles
 
 // A pixel of a triangle.
 struct Fragment {
     const device float4* planes;
     uint triangle;
-    uint last_triangle;
     float2 centre;
+    float w = 1.0f;
 
-    float4 plane(uint slot) const {
-        if (!is_pair) return planes[triangle * slot_count + slot];
-        // All threads load the same two planes and choose without a branch, so a CPU's vector code gathers nothing.
-        uint4 first = as_type<uint4>(planes[slot]), last = as_type<uint4>(planes[last_triangle * slot_count + slot]);
-        return as_type<float4>(first ^ ((first ^ last) & -triangle));
-    }
+    float4 plane(uint slot) const { return planes[triangle * slot_count + slot]; }
 
     float change(float4 plane) const { return fma(plane.y, centre.x, fma(plane.z, centre.y, plane.w)); }
 
@@ -37,10 +31,17 @@ struct Fragment {
         float4 found = plane(slot);
         if constexpr (how == Interpolation::flat) return from_slot<T>(found.x);
         else if constexpr (how == Interpolation::no_perspective) return T(found.x + change(found));
-        else return T(fma(change(found), 1.0f / inverse_w(), found.x));
+        else return T(fma(change(found), w, found.x));
     }
 
     float inverse_w() const { return value<Interpolation::no_perspective, float>(inverse_w_slot); }
+
+    // Most draws have no perspective, and a division is the slowest thing that they would do.
+    Fragment in_perspective() const {
+        const uint4 bits = as_type<uint4>(plane(inverse_w_slot));
+        if (((bits.x ^ as_type<uint>(1.0f)) | (bits.y | bits.z | bits.w) << 1) == 0) return *this;
+        return {planes, triangle, centre, 1.0f / inverse_w()};
+    }
 };
 
 // All that the draw can give the fragment function. What it does not take is never computed.
@@ -71,20 +72,17 @@ void draw_pixel(Target target, const device float4* planes, const device uint2* 
     uint2 pixel = place;
     if (order == Order::in_quads) pixel = uint2(place.x / 4 * 2 + place.x % 2, place.y * 2 + place.x / 2 % 2);
     const device uint2* row = spans + size_t(pixel.y) * triangles;
-    Fragment here = {planes, 0, triangles - 1, float2(float(int(pixel.x)), float(int(pixel.y))) + 0.5f};
+    Fragment here = {planes, 0, float2(float(int(pixel.x)), float(int(pixel.y))) + 0.5f};
 
-    if constexpr (is_pair) {
-        bool in_first = covers(row[0], pixel.x), in_last = covers(row[triangles - 1], pixel.x);
-        here.triangle = in_last;  // if there is only one, the two are the same
-        if (in_first | in_last) target.write(widened(shade(interpolate(here))), pixel);
-    } else if constexpr (order == Order::topmost) {
+    if constexpr (order == Order::topmost) {
         here.triangle = triangles;
         for (uint number = 0; number < triangles; number++) {
             if (covers(row[number], pixel.x)) here.triangle = number;
         }
-        if (here.triangle != triangles) target.write(widened(shade(interpolate(here))), pixel);
+        if (here.triangle != triangles) target.write(widened(shade(interpolate(here.in_perspective()))), pixel);
     } else {
         const device uint2* other_row = spans + size_t(pixel.y ^ 1) * triangles;
+#pragma nounroll
         for (; here.triangle < triangles; here.triangle++) {
             bool is_covered = covers(row[here.triangle], pixel.x);
             bool is_shaded = is_covered;
@@ -94,7 +92,7 @@ void draw_pixel(Target target, const device float4* planes, const device uint2* 
             }
             if (!is_shaded) continue;
             __mt_is_discarded = 0;
-            auto colour = widened(shade(interpolate(here)));
+            auto colour = widened(shade(interpolate(here.in_perspective())));
             if (is_covered && !__mt_is_discarded) target.write(colour, pixel);
         }
     }
