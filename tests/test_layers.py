@@ -8,7 +8,7 @@ import metalloid
 
 PACKAGE = Path(metalloid.__file__).parent
 LAYERS = [
-    "_errors _findings _formats _observers _util _version",
+    "_errors _findings _formats _observers _progress _util _version",
     "_msl",
     "_backends",
     "_optimize",

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 _GRAPHS: WeakSet[Graph] = WeakSet()
+_MAX_EAGER_DEPTH = 8
 _MAX_REPEATS = 2**63 - 1
 
 
@@ -30,8 +31,8 @@ class Graph:
 
     __module__ = "metalloid"
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, optimize: bool) -> None:
+        self._recording, self._optimize = recording, optimize
         self._replay: Replay | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
         self._lock = Lock()
@@ -49,7 +50,8 @@ class Graph:
 
     def run(self, repeat: int = 1) -> None:
         """Submits `repeat` passes, and does not wait for them. Inside a recording, records them as a loop."""
-        replay = self._replay or self._ready("graph.run()")
+        if self._why_unusable:
+            self._ready("graph.run()")
         if type(repeat) is not int or not 0 < repeat <= _MAX_REPEATS:
             repeat = _checked_repeat(repeat)
             if repeat == 0:
@@ -61,6 +63,7 @@ class Graph:
             outer.loop(recording, repeat)
             return
 
+        replay = self._replay or self._ready("graph.run()")
         if OBSERVERS:
             replay = recording.device._backend.queue.replaying(replay)
         variables = self._packed_variables() if recording.variables else {}
@@ -88,18 +91,20 @@ class Graph:
     def __repr__(self) -> str:
         return f"<Graph of {counted(self.dispatches, 'dispatch')} on {self._recording.device.name}>"
 
-    def _build(self, optimize: bool) -> None:
+    def _build(self) -> Replay:
         recorded, backend = tuple(self._recording.commands), self._recording.device._backend
-        if not optimize:
-            self._replay = backend.replay(recorded, optimize=False)
-            return
+        if not self._optimize:
+            return backend.replay(recorded, optimize=False)
         from ._optimize.replay import PlannedReplay
 
-        self._replay = PlannedReplay(recorded, backend)
+        return PlannedReplay(recorded, backend)
 
     def _ready(self, caller: str) -> Replay:
-        if self._replay is None:
+        if self._why_unusable:
             raise ArgumentError(f"{caller}: {self._why_unusable}")
+        if self._replay is None:
+            with compiling(f"a graph of {counted(self.dispatches, 'dispatch')}"), self._lock:
+                self._replay = self._replay or self._build()
         return self._replay
 
     def _packed_variables(self) -> dict[Hashable, bytes]:
@@ -127,13 +132,15 @@ class Graph:
 @contextmanager
 def record(device: Device, optimize: bool) -> Iterator[Graph]:
     recording = Recording(device)
-    graph = Graph(recording)
+    graph = Graph(recording, optimize)
     try:
         recording.open()
         yield graph
         if recording.close():
-            with compiling(f"a graph of {counted(graph.dispatches, 'dispatch')}"):
-                graph._build(optimize)
+            graph._why_unusable = ""
+            # A graph that is likely to be only a part of another is built if it is ever run by itself.
+            if not recording_on(device) and recording.depth < _MAX_EAGER_DEPTH:
+                graph._ready("dev.record()")
         else:
             graph._why_unusable = "the process forked while it was being recorded. Record it again."
     except BaseException as error:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ._arguments.wording import counted, quoted
-from ._backends.commands import Advance, Command, Copy, Dispatch, Draw, Fill, Loop, Size, Tiled, walk
+from ._backends.commands import Advance, Command, Copy, Dispatch, Draw, Fill, Loop, Size, Tiled, unknown, walk
 
 
 def count_dispatches(commands: Sequence[Command]) -> int:
@@ -59,6 +59,8 @@ def _title(command: Command) -> str:
             return f"advance a counter by {command.amount}"
         case Loop():
             return ""
+        case _:
+            unknown(command)
 
 
 def _sides(size: Size) -> str:

@@ -7,6 +7,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING
 
 from ._backends.commands import Advance, Command, Loop
+from ._errors import ArgumentError
 from ._util import after_fork
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 OPEN: dict[int, list[Recording]] = {}
 
 after_fork(OPEN.clear)
+
+MAX_LOOP_DEPTH = 100
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Recording:
         self.commands: list[Command] = []
         self.variables: dict[tuple[Variable, Packer], Use] = {}
         self.counters: dict[Counter, Counting] = {}
+        self.depth = 0  # of the graphs within graphs that it runs
+        self._loop_depth = 0
         self._thread = get_ident()
 
     def open(self) -> None:
@@ -98,10 +103,23 @@ class Recording:
         self.commands.append(Advance(counter, steps))
 
     def loop(self, body: Recording, count: int) -> None:
+        commands, loop_depth = tuple(body.commands), body._loop_depth
+        match commands:
+            case (Loop(inner, turns),) if turns * count < 2**63:
+                commands = (Loop(inner, turns * count),)
+            case _ if count > 1:
+                commands, loop_depth = (Loop(commands, count),), loop_depth + 1
+        if loop_depth > MAX_LOOP_DEPTH:
+            raise ArgumentError(
+                f"graph.run(): this would nest more than {MAX_LOOP_DEPTH} recorded loops.\n"
+                "Each at least doubles the work, so it could never end: look for a graph that is recorded from its "
+                "own result."
+            )
+        self.depth, self._loop_depth = max(self.depth, body.depth + 1), max(self._loop_depth, loop_depth)
         self.variables = body.variables | self.variables
         for counter, counting in body.counters.items():
             self.counting(counter).loop(counting, count)
-        self.commands.append(Loop(tuple(body.commands), count))
+        self.commands += commands
 
     def uses(self, source: Variable | Counter) -> bool:
         return source in self.counters or any(variable is source for variable, _ in self.variables)

@@ -24,7 +24,7 @@ from .pool import THREADGROUP_CAPACITY
 from .shapes import Shape
 
 RUN = "__mt_run"
-PATIENCE_SECONDS = 6.0  # after which a build starts again in a hurry
+PATIENCE_SECONDS = 6  # after which a build starts again in a hurry
 _HURRIED = ("-O1", "-fno-unroll-loops")
 QUEUES_BYTES = 8192
 _GLUE = Path(__file__).parent
@@ -95,9 +95,9 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
     modules = str(build.module), *(load_glue(_GLUE / name) for name in glue), settings
     if build.is_hurried:
         return build.processor.object_code(*modules, exports=exports, options=_HURRIED, as_text=as_text)
-    options, seconds = VECTORISING if build.lanes == 1 else (), 600 if as_text else PATIENCE_SECONDS
+    options, effort = VECTORISING if build.lanes == 1 else (), None if as_text else PATIENCE_SECONDS
     return build.processor.object_code(
-        *modules, exports=exports, options=options, seconds=seconds, as_text=as_text
+        *modules, exports=exports, options=options, effort=effort, as_text=as_text
     )
 
 

@@ -58,6 +58,9 @@ class Limits(NamedTuple):
     seconds: float = 60
     memory: int = 2 << 30
     output: int = 512 << 20
+    effort: int | None = (
+        None  # seconds of a core where that can be capped, so that a busy machine does not count
+    )
 
 
 class Result(NamedTuple):
@@ -94,14 +97,16 @@ def _compile_glue(path: Path, content: bytes) -> str:
 
 
 def compile_ir(
-    ir: str, triple: str, cpu: str, features: str, options: Sequence[str], seconds: float = 600
+    ir: str, triple: str, cpu: str, features: str, options: Sequence[str], effort: int | None = None
 ) -> bytes:
     """Code for a target. In this process, LLVM would abort at anything that the target cannot do."""
     arguments = ["-cc1", "-triple", triple, "-target-cpu", cpu, "-O3", "-mrelocation-model", "pic"]
     for feature in filter(None, features.split(",")):
         arguments += ["-target-feature", feature]
     arguments += [*options, "-fno-verbose-asm", "-x", "ir", "-", "-o", "-"]
-    result = run(arguments, subject="the kernel", text=ir, limits=Limits(seconds), advice=_TOO_LARGE)
+    result = run(
+        arguments, subject="the kernel", text=ir, limits=Limits(600, effort=effort), advice=_TOO_LARGE
+    )
     if not result.succeeded:
         raise CompileError(
             f"The kernel could not be compiled for {cpu}: {result.messages.strip()[:500]}\n"
@@ -196,30 +201,33 @@ def _environment() -> dict[str, str]:
 
 def _supervise(process: "Popen[bytes]", outputs: Sequence[IO[bytes]], limits: Limits) -> str | None:
     """Wait for the process to end, or say which limit it passed."""
-    memory_is_capped = _cap_memory(process.pid, limits.memory)
+    is_capped = _cap(process.pid, limits)
+    seconds = limits.seconds if is_capped else limits.effort or limits.seconds
     started = memory_polled = time.monotonic()
     while process.poll() is None:
         time.sleep(_POLL_SECONDS)
         now = time.monotonic()
-        if now - started > limits.seconds:
-            return f"ran for more than {limits.seconds:g} s"
+        if now - started > seconds:
+            return f"ran for more than {seconds:g} s"
         if any(os.fstat(file.fileno()).st_size > limits.output for file in outputs):
             return f"wrote more than {limits.output >> 20} MiB"
-        if not memory_is_capped and now - memory_polled > _MEMORY_POLL_SECONDS:
+        if not is_capped and now - memory_polled > _MEMORY_POLL_SECONDS:
             memory_polled = now
             if _resident_bytes(process.pid) > limits.memory:
                 return f"used more than {limits.memory >> 20} MiB of memory"
     return None
 
 
-def _cap_memory(pid: int, limit: int) -> bool:
+def _cap(pid: int, limits: Limits) -> bool:
     """Set from outside, because code run between fork and exec can deadlock a threaded program."""
     if sys.platform == "linux":
         import resource
 
         with contextlib.suppress(OSError, ValueError):
             resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
-            resource.prlimit(pid, resource.RLIMIT_DATA, (limit, limit))
+            resource.prlimit(pid, resource.RLIMIT_DATA, (limits.memory, limits.memory))
+            if limits.effort:
+                resource.prlimit(pid, resource.RLIMIT_CPU, (limits.effort, limits.effort))
             return True
     return False
 

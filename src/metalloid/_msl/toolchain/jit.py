@@ -49,14 +49,14 @@ class Processor:
         *modules: str,
         exports: Collection[str],
         options: Sequence[str] = VECTORISING,
-        seconds: float = 600,
+        effort: int | None = None,
         as_text: bool = False,
     ) -> bytes:
         """By clang: llvmlite's LLVM has assertions, and one in its vectoriser ends the process on sound code."""
         target = self.triple, self.cpu, self.features
         ir = with_stack_probes(str(self.linked(*modules, exports=exports)))
         action = "-S" if as_text else "-emit-obj"
-        return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"], seconds)
+        return clang.compile_ir(ir, *target, [action, *options, "-mllvm", "-trap-unreachable"], effort)
 
 
 @cache
