@@ -12,7 +12,7 @@ LAYERS = [
     "_msl",
     "_backends",
     "_optimize",
-    "_device _library _kernel _function _array _texture _sampler _graph _live "
+    "_device _library _kernel _function _array _texture _sampler _graph _live _tuning "
     "_constants _draw _recording _listing _arguments _interop",
     "_profiling",
     "__init__",

@@ -21,7 +21,7 @@ from metalloid._backends.cuda.passes import hoist_loads
 from metalloid._msl.ir import slots
 from metalloid._msl.passes import symbols
 from metalloid._msl.toolchain import clang
-from metalloid._optimize.analysis import address_slice, dependences, stages
+from metalloid._optimize.analysis import dependences, residuals, stages, tracers
 
 PACKAGE = Path(metalloid.__file__).parent
 
@@ -69,9 +69,15 @@ def cpu_runtime():
             "Progress", replay._PROGRESS, "step item passes_left has_new_values sets_pace", is_whole=False
         ),
         "sizeof(Progress)": replay._PROGRESS.size + replay._PACE_BYTES,
-        **packed("Field", replay._FIELD, "place bytes"),
+        **packed("Field", replay._FIELD, "place bytes ahead"),
         **packed("Tiles", replay._TILES, "tile passes stage_count"),
-        **packed("Stage", replay._STAGE, "run arguments argument_bytes threads first_shift shift_count"),
+        **packed(
+            "Stage",
+            replay._STAGE,
+            "run arguments argument_bytes threads unit first_shift shift_count first_slab slab_threads lag range_offset",
+        ),
+        **packed("Bands", replay._BANDS, "slabs count stride lag passes stage_count is_ring are_gaps"),
+        "running_stage_at": pool.THREADGROUP_CAPACITY - 8,
         **packed("Shift", replay._SHIFT, "offset bytes ahead per_pass"),
         **mirrored("Fault", faults.Fault),
         **mirrored("Watch", direct._Watch),
@@ -179,16 +185,26 @@ def textures():
     }
 
 
-def tracker():
+def typed(name, dtype):
+    found = {f"__builtin_offsetof({name}, {field})": dtype.fields[field][1] for field in dtype.names}
+    return {f"sizeof({name})": dtype.itemsize, **found}
+
+
+def tallies():
     return {
         **mirrored("Tracker", dependences._Tracker),
-        **enumerated(dependences._Failure),
+        **mirrored("List", tracers.List),
+        **typed("Access", tracers.ACCESS),
+        **typed("Site", tracers.SITE),
+        **typed("Residual", residuals.RESIDUAL),
+        **typed("Residuals", residuals.RESIDUALS),
         **words("Window", "cells bytes start last_cell cell_bits"),
+        **packed("Marks", struct.Struct("<4q"), "bits[2] start end"),
         "sizeof(Cell)": dependences._CELL_BYTES,
         "window_bits": stages._WINDOW_BITS,
-        "int(from_data)": address_slice.FROM_DATA,
-        "long(from_data)": stages._FROM_DATA[0],
-        "long(from_live_value)": stages._FROM_LIVE_VALUE[0],
+        "max_residuals": residuals.MAX_RESIDUALS,
+        "int(from_data)": stages.FROM_DATA,
+        "int(from_live_value)": stages.FROM_LIVE_VALUE,
     }
 
 
@@ -217,11 +233,7 @@ SHARED = {
     },
     "_backends/check/runtime.cpp": checker,
     "_msl/include/prelude.h": textures,
-    "_optimize/analysis/trace.cpp": tracker,
-    "_optimize/analysis/traffic.cpp": lambda: {
-        **words("Walk", "windows window_count work_left bytes is_unknown"),
-        **packed("Marks", struct.Struct("<4q"), "bits[2] start end"),
-    },
+    "_optimize/analysis/tallies.cpp": tallies,
 }
 
 

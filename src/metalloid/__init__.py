@@ -13,6 +13,7 @@ from ._profiling.compare import Comparison, compare
 from ._profiling.profile import Profile, profile
 from ._sampler import Sampler
 from ._texture import Texture
+from ._tuning import Tuning
 from ._version import __version__
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "Profile",
     "Sampler",
     "Texture",
+    "Tuning",
     "Variable",
     "__version__",
     "compare",

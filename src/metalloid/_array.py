@@ -14,7 +14,7 @@ from ._arguments.host import converted, device_dtype, flat_bytes, is_tensor, nat
 from ._arguments.staging import upload
 from ._arguments.views import reshaped, sliced
 from ._arguments.wording import Mismatch, describe
-from ._backends.commands import Copy, Fill, Operation, Region
+from ._backends.commands import Copy, Fill, Region
 from ._errors import ArgumentError
 from ._observers import submitting
 from ._recording import OPEN, recording_on
@@ -114,7 +114,7 @@ class Array:
             return
         backend = self._device._backend
         if OPEN and (recording := recording_on(self._device)):
-            recording.commands.append(Copy(self._region, upload(backend, flat_bytes(host))))
+            recording.transfer(Copy(self._region, upload(backend, flat_bytes(host))))
         else:
             backend.queue.write(self._region, flat_bytes(host))
 
@@ -247,9 +247,9 @@ class Array:
     def __repr__(self) -> str:
         return f"<Array shape={self._shape} dtype={self._dtype} on {self._device.name}>"
 
-    def _submit(self, operation: Operation) -> None:
+    def _submit(self, operation: Fill | Copy) -> None:
         if OPEN and (recording := recording_on(self._device)):
-            recording.commands.append(operation)
+            recording.transfer(operation)
         else:
             self._device._backend.queue.submit(operation)
 

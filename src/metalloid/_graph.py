@@ -15,6 +15,7 @@ from ._errors import ArgumentError
 from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
 from ._recording import OPEN, Bound, Recording, recording_on
+from ._tuning import Tuning
 from ._util import after_fork
 
 if TYPE_CHECKING:
@@ -35,6 +36,9 @@ class Graph:
         self._recording, self._optimize = recording, optimize
         self._replay: Replay | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
+        self._last_run: tuple[int, dict[Hashable, int]] | None = (
+            None  # its repeat, and where the Counters began
+        )
         self._lock = Lock()
         _GRAPHS.add(self)
 
@@ -69,15 +73,52 @@ class Graph:
         variables = self._packed_variables() if recording.variables else {}
         with self._lock:
             if not recording.counters:
+                self._last_run = repeat, {}
                 replay.run(repeat, variables, {})
                 return
             counters = self._checked_counters(repeat)
-            before = dict(counters)
+            self._last_run = _, before = repeat, dict(counters)
             try:
                 replay.run(repeat, variables, counters)
             finally:
                 for counter in recording.counters:  # which another thread may have advanced meanwhile
                     counter._value += counters[counter] - before[counter]
+
+    def tune(self, seconds: float = 10, *, repeat: int | None = None) -> Tuning:
+        """Times other plans for about so long, and keeps the fastest, for later processes too.
+
+        Arrays, textures and Counters are left as they were. `repeat` is how the graph will be run: by default, as
+        it last was.
+        """
+        if isinstance(seconds, bool) or not isinstance(seconds, int | float | np.number) or not seconds > 0:
+            raise ArgumentError(f"graph.tune(): seconds is {describe(seconds)}. Pass a number above 0.")
+        repeat = None if repeat is None else max(_checked_repeat(repeat, "graph.tune()"), 1)
+        self._ready("graph.tune()")
+        recording, backend = self._recording, self._recording.device._backend
+        if recording_on(recording.device):
+            raise ArgumentError("graph.tune(): it cannot be recorded. Call it outside the `with` block.")
+        if not (self._optimize and backend.merging and recording.commands):
+            why = (
+                "it was recorded with optimize=False"
+                if backend.merging
+                else "this device runs what was recorded"
+            )
+            return Tuning([], why if recording.commands else "it is empty")
+        from ._optimize.tuning import safe_repeat, tune
+
+        commands, variables = tuple(recording.commands), self._packed_variables()
+        # A log may be full by now, so each trial starts where the last run did.
+        last_repeat, counters = self._last_run or (safe_repeat(commands), {})
+        counters = counters if counters and not repeat else self._checked_counters(repeat or 1)
+        with self._lock:
+            self._replay, trials = tune(
+                commands,
+                backend,
+                lambda replay, times: replay.run(times, variables, dict(counters)),
+                repeat or last_repeat,
+                seconds,
+            )
+        return Tuning(trials)
 
     def explain(self) -> str:
         """What one pass does, and how the device replays it."""
@@ -150,11 +191,11 @@ def record(device: Device, optimize: bool) -> Iterator[Graph]:
         raise
 
 
-def _checked_repeat(repeat: object) -> int:
+def _checked_repeat(repeat: object, caller: str = "graph.run()") -> int:
     if isinstance(repeat, bool) or not isinstance(repeat, int | np.integer):
-        raise ArgumentError(f"graph.run(): repeat is {describe(repeat)}. Pass an int.")
+        raise ArgumentError(f"{caller}: repeat is {describe(repeat)}. Pass an int.")
     if not 0 <= int(repeat) <= _MAX_REPEATS:
-        raise ArgumentError(f"graph.run(): repeat is {describe(repeat)}. Pass a count from 0 to 2**63 - 1.")
+        raise ArgumentError(f"{caller}: repeat is {describe(repeat)}. Pass a count from 0 to 2**63 - 1.")
     return int(repeat)
 
 

@@ -4,7 +4,21 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from ._arguments.wording import counted, quoted
-from ._backends.commands import Advance, Command, Copy, Dispatch, Draw, Fill, Loop, Size, Tiled, unknown, walk
+from ._backends.commands import (
+    Advance,
+    Command,
+    Copy,
+    Dispatch,
+    Draw,
+    Fill,
+    Loop,
+    Merged,
+    Size,
+    Tiled,
+    Wavefront,
+    unknown,
+    walk,
+)
 
 
 def count_dispatches(commands: Sequence[Command]) -> int:
@@ -13,7 +27,7 @@ def count_dispatches(commands: Sequence[Command]) -> int:
 
 def count_launches(commands: Sequence[Command]) -> int:
     return sum(
-        isinstance(command, Dispatch | Draw | Tiled)
+        isinstance(command, Dispatch | Draw | Merged)
         or (command.count * count_launches(command.body) if isinstance(command, Loop) else 0)
         for command in commands
     )
@@ -40,9 +54,8 @@ def listing(commands: Sequence[Command], indent: str) -> Iterator[str]:
 def _title(command: Command) -> str:
     """Empty for a loop."""
     match command:
-        case (Tiled() as tiled) | Dispatch(merged=Tiled() as tiled):
-            order = "with barriers between stages" if tiled.barriers else "each keeping to its own data"
-            return f"{tiled.title}, in tiles of {tiled.tile} threads, {order}"
+        case (Tiled() | Wavefront() as merged) | Dispatch(merged=Merged() as merged):
+            return f"{merged.title}, {merged.how}" if merged.count else f"a launch {merged.how}"
         case Dispatch(privatized=()):
             return command.entry.signature.name
         case Dispatch():

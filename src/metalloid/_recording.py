@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from threading import get_ident
 from typing import TYPE_CHECKING
 
-from ._backends.commands import Advance, Command, Loop
+from ._backends.commands import Advance, Command, Copy, Fill, Loop
 from ._errors import ArgumentError
+from ._msl.ir.debuginfo import Position
 from ._util import after_fork
 
 if TYPE_CHECKING:
@@ -101,6 +103,13 @@ class Recording:
     def advance(self, counter: Counter, steps: int) -> None:
         self.counting(counter).advance(steps)
         self.commands.append(Advance(counter, steps))
+
+    def transfer(self, operation: Fill | Copy) -> None:
+        """Notes the user's line with it, since it has none in a kernel's source."""
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}._"):
+            frame = frame.f_back
+        self.commands.append(replace(operation, origin=Position(frame.f_code.co_filename, frame.f_lineno)))
 
     def loop(self, body: Recording, count: int) -> None:
         commands, loop_depth = tuple(body.commands), body._loop_depth

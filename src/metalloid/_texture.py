@@ -99,7 +99,7 @@ class Texture:
             )
         stored = texels(host_pixels(data, format_, "write()"), self._geometry, format_, "write()")
         if OPEN and (recording := recording_on(self._device)):
-            recording.commands.append(Copy(self._image.region, upload(backend, flat_bytes(stored))))
+            recording.transfer(Copy(self._image.region, upload(backend, flat_bytes(stored))))
         else:
             backend.queue.write_image(self._image, flat_bytes(stored))
 

@@ -281,5 +281,5 @@ def test_dispatches_run_unmerged_if_the_device_refuses(dev, lib, monkeypatch):
 
 def test_random_graphs_give_the_same_bits_merged_and_unmerged(dev, lib, merge_seed):
     generated = dev.compile(library_source(merge_seed))
-    graphs = 6 if dev._backend.merging.by_wrapper else 40  # each wrapper takes a compilation
+    graphs = 40 if dev._backend.merging.form == "commands" else 6  # each wrapper takes a compilation
     assert sum(compare(dev, generated, 1000 * merge_seed + number) for number in range(graphs)) > 0

@@ -13,8 +13,8 @@ from metal.rig import Rig
 from numpy.testing import assert_array_equal
 
 import metalloid as mt
-from metalloid._backends import count_devices, open_backend
-from metalloid._backends.metal import memory, transfers
+from metalloid._backends import count_devices, open_backend, transfers
+from metalloid._backends.metal import memory
 from metalloid._backends.sharing import Loan
 
 

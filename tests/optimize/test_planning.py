@@ -7,12 +7,12 @@ import pytest
 
 import metalloid as mt
 from metalloid._backends.base import MergeLimits
-from metalloid._optimize import plan, privatization
-from metalloid._optimize.analysis import tracers
-from metalloid._optimize.balance import Load
+from metalloid._optimize import lowering, plan, privatization
+from metalloid._optimize.analysis import footprint
+from metalloid._optimize.schedules.balance import Load
 
 SIXTEEN_CORES = MergeLimits(
-    by_wrapper=False, max_tile=16384, preferred_tile=2048, units=16, launch_work=40_000
+    form="commands", max_tile=16384, preferred_tile=2048, units=16, launch_work=40_000
 )
 SOURCE = """#include <metal_stdlib>
 using namespace metal;
@@ -121,7 +121,7 @@ def test_a_kernel_sees_the_alignment_of_lent_memory(cpu, lib):
 
 def test_a_stretch_that_recurs_is_analysed_once(cpu, lib, monkeypatch):
     budget = plan.Budget
-    monkeypatch.setattr(plan, "Budget", lambda: replace(budget(), work=200_000))
+    monkeypatch.setattr(plan, "Budget", lambda *_: replace(budget(), work=200_000))
     a = cpu.zeros(4096)
     with cpu.record() as graph:
         for _ in range(20):
@@ -133,7 +133,7 @@ def test_a_stretch_that_recurs_is_analysed_once(cpu, lib, monkeypatch):
 
 def test_values_that_no_address_rests_on_are_not_analysed_twice(cpu, lib, monkeypatch):
     budget = plan.Budget
-    monkeypatch.setattr(plan, "Budget", lambda: replace(budget(), work=1_500_000))
+    monkeypatch.setattr(plan, "Budget", lambda *_: replace(budget(), work=1_500_000))
     keys = np.random.default_rng(0).random(2048, np.float32)
     a = cpu.array(keys)
     with cpu.record() as graph:
@@ -158,9 +158,9 @@ def test_loops_may_have_more_turns_together_than_fit_64_bits(cpu, lib):
 
 @pytest.mark.usefixtures("as_for_users")
 def test_a_kernel_that_cannot_be_analysed_costs_only_its_own_merging(cpu, monkeypatch):
-    load = tracers._load
+    load = footprint._load
     monkeypatch.setattr(
-        tracers, "_load", lambda entry, inline: (fail if entry.name == "twin" else load)(entry, inline)
+        footprint, "_load", lambda entry, variant: (fail if entry.name == "twin" else load)(entry, variant)
     )
     lib, a = cpu.compile(SOURCE + "// with entries of its own"), cpu.zeros(64)
     with cpu.record() as graph:
@@ -175,7 +175,7 @@ def test_a_kernel_that_cannot_be_analysed_costs_only_its_own_merging(cpu, monkey
 @pytest.mark.parametrize("dispatches", [1, 2])
 @pytest.mark.usefixtures("as_for_users")
 def test_a_graph_runs_if_planning_fails(cpu, lib, monkeypatch, dispatches):
-    monkeypatch.setattr(plan, "partition", fail)
+    monkeypatch.setattr(plan, "Line", fail)
     a = cpu.zeros(64)
     with cpu.record() as graph:
         for _ in range(dispatches):
@@ -196,9 +196,9 @@ def test_a_graph_runs_if_spreading_fails(cpu, lib, monkeypatch):
 
 
 def test_a_wrapper_that_does_not_compile_is_tried_once(cpu, lib, monkeypatch):
-    monkeypatch.setattr(cpu._backend, "merging", replace(SIXTEEN_CORES, by_wrapper=True, max_tile=1024))
-    launch, tries = plan.Wrapper.launch, []
-    monkeypatch.setattr(plan.Wrapper, "launch", lambda *given: tries.append(1) or launch(*given))
+    monkeypatch.setattr(cpu._backend, "merging", replace(SIXTEEN_CORES, form="source", max_tile=1024))
+    launch, tries = lowering.Wrapper.in_groups, []
+    monkeypatch.setattr(lowering.Wrapper, "in_groups", lambda *given: tries.append(1) or launch(*given))
     a = cpu.zeros(64)
     with cpu.record() as graph:
         for _ in range(3):
@@ -213,7 +213,7 @@ def test_a_wrapper_that_does_not_compile_is_tried_once(cpu, lib, monkeypatch):
 
 def test_under_the_tests_a_fault_of_the_planner_is_raised(cpu, monkeypatch):
     lib, a = cpu.compile(SOURCE), cpu.zeros(64)
-    monkeypatch.setattr(tracers, "_load", fail)
+    monkeypatch.setattr(footprint, "_load", fail)
     with pytest.raises(KeyError, match="a fault"), cpu.record():
         lib.add(a, threads=64)
         lib.add(a, threads=64)

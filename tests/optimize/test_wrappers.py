@@ -10,18 +10,21 @@ from conformance.random_graphs import compare, library_source
 import metalloid as mt
 from metalloid._backends.base import MergeLimits
 from metalloid._optimize import plan
+from metalloid._optimize.schedules.tiles import TileFinder
 
-LIKE_A_GPU = MergeLimits(by_wrapper=True, max_tile=1024, preferred_tile=256, units=100, launch_work=200_000)
+LIKE_A_GPU = MergeLimits(
+    "source", 1024, 256, units=100, launch_work=200_000, chip_bytes=32 << 10, cache_bytes=1 << 25
+)
 MIRROR = """
 kernel void mirror(device float* to, const device float* from, uint i [[thread_position_in_grid]]) {
     to[i] = from[i ^ 511];
 }"""
 
 
-@pytest.fixture
-def checker(monkeypatch):
+@pytest.fixture(params=["source", "ir"])
+def checker(request, monkeypatch):
     dev = mt.device("check")
-    monkeypatch.setattr(dev._backend, "merging", LIKE_A_GPU)
+    monkeypatch.setattr(dev._backend, "merging", replace(LIKE_A_GPU, form=request.param))
     dev.findings.clear()
     yield dev
     dev.findings.clear()
@@ -54,9 +57,11 @@ def test_tiles_that_hold_the_dependences_are_clean(checker):
 
 @pytest.mark.parametrize("mistake", [{"tile": 256}, {"barriers": False}])
 def test_the_checker_would_see_a_wrong_plan(checker, monkeypatch, mistake):
-    partition = plan.partition
+    find = TileFinder._find
     monkeypatch.setattr(
-        plan, "partition", lambda *given: [part._replace(**mistake) for part in partition(*given)]
+        TileFinder,
+        "_find",
+        lambda *given: (found := find(*given))._replace(tiles=found.tiles._replace(**mistake)),
     )
     mirror_twice(checker)
     assert {finding.kind for finding in errors(checker)} == {"race"}
@@ -75,7 +80,7 @@ def test_a_launch_keeps_within_metals_buffers(checker):
 
 def test_a_graph_too_large_to_analyse_runs_unmerged(checker, monkeypatch):
     budget = plan.Budget
-    monkeypatch.setattr(plan, "Budget", lambda: replace(budget(), work=10_000))
+    monkeypatch.setattr(plan, "Budget", lambda *_: replace(budget(), work=10_000))
     lib, a, b = checker.compile(MIRROR), checker.zeros(4096), checker.zeros(4096)
     with checker.record() as graph:
         lib.mirror(b, a, threads=4096)

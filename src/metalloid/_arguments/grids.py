@@ -61,7 +61,9 @@ def make_grid(
     if 0 in total:
         return None
     _check_positions(signature, total)
-    return Grid(total, group or default_group(total, signature.max_group_size), threads is None)
+    return Grid(
+        total, group or default_group(total, signature.max_group_size), threads is None, group is None
+    )
 
 
 def default_group(threads: Size, kernel_limit: int | None) -> Size:

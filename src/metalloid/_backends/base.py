@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from metalloid._msl.source import LANGUAGE_VERSION
 from metalloid._observers import OBSERVERS
@@ -44,11 +44,14 @@ class Limits:
 class MergeLimits:
     """What the planner must know of a device to merge dispatches for it."""
 
-    by_wrapper: bool  # it is given a Dispatch of a generated kernel in place of each Tiled
+    # What it is given for a merged launch: a Tiled or a Wavefront, or a Dispatch of a kernel generated in that form.
+    form: Literal["commands", "source", "ir"]
     max_tile: int
     preferred_tile: int
     units: int  # that each run tiles on their own: cores or multiprocessors
     launch_work: int  # the instructions that one unit gets through in the time that a launch costs
+    chip_bytes: int = 0  # that one unit can keep close by: threadgroup memory, or a core's own cache
+    cache_bytes: int = 0  # of the cache that the units share
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Memory:
     """An allocation. Dropping the last reference frees it, after the work in flight that uses it."""
 
     __slots__ = ("__weakref__", "address", "nbytes")
+    is_linear = True  # so a kernel can take it as a buffer
 
     def __init__(self, address: int, nbytes: int) -> None:
         self.address = address

@@ -29,6 +29,7 @@ from .commands import (
     Region,
     Tiled,
     Value,
+    Wavefront,
     walk,
 )
 
@@ -166,7 +167,7 @@ def _schedule(commands: Sequence[Command]) -> StraightLine | Schedule:
     parts: list[tuple[StraightLine | Schedule, int]] = []
     body: list[Operation | Advance] = []
     for command in commands:
-        if not isinstance(command, Loop | Tiled):
+        if not isinstance(command, Loop | Tiled | Wavefront):
             body.append(command)
             continue
         inner = _schedule(command.body)

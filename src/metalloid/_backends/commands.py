@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from math import prod
-from typing import TYPE_CHECKING, Literal, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
 from metalloid._util import ceil_div
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from metalloid._formats import Format
     from metalloid._msl.compiler import Entry
     from metalloid._msl.draw.kernels import Pipeline
+    from metalloid._msl.ir.debuginfo import Position
     from metalloid._msl.ir.slots import Privatized
 
     from .base import Memory
@@ -137,6 +138,7 @@ class Grid:
     threads: Size
     group: Size
     is_counted_in_groups: bool = field(default=False, compare=False)  # by the caller; only for messages
+    is_group_open: bool = field(default=False, compare=False)  # the caller left its size to us
 
     @property
     def groups(self) -> Size:
@@ -153,8 +155,9 @@ class Dispatch:
     entry: Entry
     grid: Grid
     bindings: tuple[Binding, ...]  # one for each of entry.signature.parameters
-    merged: Tiled | None = None  # what it stands for, if its kernel is a generated wrapper
+    merged: Merged | None = None  # what it stands for, if its kernel was generated
     privatized: tuple[Privatized, ...] = ()  # only for a back end that has `privatization`
+    origin: Position | None = field(default=None, compare=False)  # of the fill or the copy that it makes
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +176,7 @@ class Draw:
 class Fill:
     target: Region
     pattern: bytes  # of any length that divides the region's
+    origin: Position | None = field(default=None, compare=False)  # the line of Python that recorded it
 
 
 @dataclass(frozen=True, slots=True)
@@ -184,6 +188,7 @@ class Copy:
 
     target: Region
     source: Region
+    origin: Position | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,16 +204,12 @@ class Loop:
 
 
 @dataclass(frozen=True, slots=True)
-class Tiled:
-    """Dispatches and advances in which no thread depends on one of another tile, so that they make one launch.
-
-    A thread's number counts along x first, and a tile is `tile` consecutive numbers of every dispatch.
-    """
+class Merged:
+    """Dispatches and advances that make one launch."""
 
     body: tuple[Dispatch | Advance, ...]
     count: int  # of passes
-    tile: int
-    barriers: bool  # false if no thread depends on any other
+    how: str  # for `graph.explain()`
 
     @property
     def stages(self) -> list[Dispatch]:
@@ -227,9 +228,40 @@ class Tiled:
         return f"merged ({', '.join(listed)})"
 
 
+@dataclass(frozen=True, slots=True)
+class Tiled(Merged):
+    """No thread depends on one of another tile.
+
+    A thread's number counts along x first, and a tile is `tile` consecutive numbers of every dispatch.
+    """
+
+    tile: int
+    barriers: bool  # false if no thread depends on any other
+
+
+class Slabs(NamedTuple):
+    """Where a dispatch lies along the slowest axis of a stencil."""
+
+    first: int  # the slab of its first thread
+    threads: int  # in each. 0 if it has only a few, which are told which slabs' cells are theirs to touch
+    lag: int  # in slabs, behind the start of its pass
+
+
+@dataclass(frozen=True, slots=True)
+class Wavefront(Merged):
+    """A stencil in which each slab goes through all the passes while it is in the cache. See cpu/wavefront.h."""
+
+    slabs: int
+    bands: int
+    is_ring: bool  # the first slab and the last are neighbours
+    stride: int  # slabs that a stage takes at a time
+    lag: int  # of each pass behind the one before
+    places: tuple[Slabs, ...]  # of each stage
+
+
 Operation: TypeAlias = Dispatch | Draw | Fill | Copy  # a Draw only where `Backend.lowered` keeps it
-Launch: TypeAlias = Operation | Tiled
-Command: TypeAlias = Operation | Advance | Loop | Tiled
+Launch: TypeAlias = Operation | Tiled | Wavefront
+Command: TypeAlias = Operation | Advance | Loop | Tiled | Wavefront
 
 
 def unknown(command: object) -> NoReturn:
@@ -240,7 +272,7 @@ def unknown(command: object) -> NoReturn:
 def walk(commands: Iterable[Command], times: int = 1) -> Iterator[tuple[Operation | Advance, int]]:
     """Each command under the loops, with how often it runs."""
     for command in commands:
-        if isinstance(command, Loop | Tiled):
+        if isinstance(command, Loop | Tiled | Wavefront):
             yield from walk(command.body, times * command.count)
         else:
             yield command, times

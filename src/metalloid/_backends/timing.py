@@ -17,10 +17,12 @@ from .commands import (
     Draw,
     Fill,
     Launch,
+    Merged,
     Operation,
     Region,
     Tiled,
     Value,
+    Wavefront,
 )
 
 if TYPE_CHECKING:
@@ -145,8 +147,8 @@ def native_clock() -> tuple[float, float]:
 
 def work_of(launch: Launch) -> Work:
     match launch:
-        case (Tiled() as tiled) | Dispatch(merged=Tiled() as tiled):
-            return Work("call", tiled.title, members=tuple(tiled.members.items()))
+        case (Tiled() | Wavefront() as merged) | Dispatch(merged=Merged() as merged):
+            return Work("call", merged.title, members=tuple(merged.members.items()))
         case Dispatch():
             name = launch.entry.signature.name
             if not all(isinstance(each, Region | Value) and not each.held for each in launch.bindings):

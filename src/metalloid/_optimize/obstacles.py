@@ -11,6 +11,14 @@ class Obstacle(NamedTuple):
     site: Position
 
 
+class Blocked(Exception):
+    """Ends an analysis that has met an obstacle."""
+
+    def __init__(self, obstacle: Obstacle, culprit: int = 0) -> None:
+        """`culprit` is the place, among the stages that were given, of the first that must be left out."""
+        self.obstacle, self.culprit = obstacle, culprit
+
+
 def survived(fault: Exception) -> str:
     """The summary of a fault in the planner, which for a user costs only speed. Under the tests it is raised."""
     if os.environ.get("METALLOID_RAISE_PLANNER_FAULTS"):

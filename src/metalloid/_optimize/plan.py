@@ -1,55 +1,45 @@
-"""The commands that a back end is given in place of those that were recorded."""
+"""The commands that a back end is given in place of those that were recorded.
+
+    tasks.py → runs.py → launches.py → lowering.py → mirrors.py
+
+Each straight line of commands is cut into runs that share a launch. A loop's body is planned once, knowing its count.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import TypeAlias
+from typing import NamedTuple
 
-from metalloid._backends.base import MergeLimits, PrivatizationLimits
-from metalloid._backends.commands import Advance, Command, Dispatch, Loop, Region, Tiled, walk
-from metalloid._errors import CompileError
-from metalloid._msl.ir.debuginfo import Position
+from metalloid._backends.base import Memory, MergeLimits, PrivatizationLimits
+from metalloid._backends.commands import Advance, Command, Copy, Dispatch, Fill, Loop, walk
 
-from .analysis.dependences import Budget
-from .obstacles import Obstacle, summary
-from .partition import Part, partition
+from .analysis.residuals import Surveyor
+from .analysis.tracers import Budget, Walk
+from .choices import Choices
+from .lowering import Lowered, Lowering
+from .mirrors import Mirrors
+from .obstacles import Obstacle
+from .open_groups import with_groups_of
 from .privatization import privatize
-from .wrappers import Wrapper
-
-Step: TypeAlias = Dispatch | Advance
+from .runs import Cut, Line
+from .tasks import Step, Task
 
 _MAX_INLINED = 64  # commands of a recorded loop that may merge with those around it
-_MAX_WRAPPERS = 16  # each costs a compilation
-_MAX_PASSES = 1024
-_LAUNCHES_WORTH = 4000  # passes are added to a launch until it takes as long as this many empty ones
-_MAX_STAGES_BY_WORK = 8  # times as much, for the stages of a single pass
-_LONG_RUN = 128  # steps, beyond which a run is worth cutting into equal turns and a rest
-_LARGE_GRID = 1 << 20
 _MAX_TURNS = 2**63 - 1  # that a back end can count
+_MIN_ROTATED = 8  # turns of a loop, for the end of each to be merged with the start of the next
+_USUAL_REPEAT, _ROTATED_REPEAT = 1000, 64
+_STENCIL_WORK = 1 << 33
 
 
-@dataclass(frozen=True)
-class Merged:
-    """Steps that make one launch, however often they are repeated, up to `most_passes`."""
+class Repeated(NamedTuple):
+    """A body of commands, for any number of turns."""
 
-    tiled: Tiled
-    most_passes: int
-    wrapper: Wrapper | None
-
-    def commands(self, repeat: int = 1) -> list[Command]:
-        full, rest = divmod(self.tiled.count * repeat, self.most_passes)
-        launch = self._launch(self.most_passes) if full else []
-        return [*(launch if full < 2 else [Loop(tuple(launch), full)]), *(self._launch(rest) if rest else [])]
-
-    def _launch(self, passes: int) -> list[Command]:
-        if passes == 1 and _gains_only_by_repeating(self.tiled):
-            return list(self.tiled.body)
-        tiled = replace(self.tiled, count=passes)
-        return self.wrapper.launch(tiled) if self.wrapper else [tiled]
+    commands: Callable[[int], list[Lowered]]
+    most_turns: int  # that are worth planning together. 1 if nothing is gained by that
+    obstacles: Counter[Obstacle]
 
 
 class Plan:
@@ -58,172 +48,161 @@ class Plan:
         recorded: Sequence[Command],
         merging: MergeLimits | None,
         privatization: PrivatizationLimits | None,
+        choices: Choices = Choices(),  # noqa: B008
+        allocate: Callable[[int], Memory] | None = None,
+        most_bytes: int = 0,
     ) -> None:
-        self.obstacles: Counter[Obstacle] = Counter()
-        self._recorded, self._merging, self._privatization = recorded, merging, privatization
-        self._budget = Budget()
-        self._refusals: dict[Hashable, str | None] = {}  # for each wrapper that has been compiled
-        self._partitions: dict[tuple[Dispatch, ...], list[Part]] = {}
-        self._bodies: dict[tuple[Command, ...], list[Command | Merged]] = {}
-        self._planned = self._plan(recorded, repeated=False)
-        self.commands = self._lowered(self._planned)
+        """`allocate` gives zeroed memory, of which the plan takes at most `most_bytes` for mirrors."""
+        if choices.tile and merging and merging.form != "commands":
+            recorded = with_groups_of(choices.tile, recorded)
+        self._recorded, self._choices = recorded, choices
+        self._merging, self._privatization = (
+            merging if choices.merge else None,
+            privatization if choices.spread else None,
+        )
+        self.mirrors = Mirrors(allocate, most_bytes)
+        if self._merging:
+            trusts_floats = self._merging.form != "source"
+            self._walk = Walk(Budget(), trusts_floats=trusts_floats)
+            self._surveyor = Surveyor(Walk(Budget(_STENCIL_WORK), trusts_floats=trusts_floats))
+            self._lowering = Lowering(self._merging, choices, self.mirrors, allocate)
+        self._lines: dict[tuple[Step, ...], Line] = {}
+        self._obstacles: Counter[Obstacle] = Counter()
+        self.commands = self._settled(self._plan(recorded, self._obstacles))
+
+    @property
+    def obstacles(self) -> Counter[Obstacle]:
+        return self._obstacles + (self._lowering.obstacles if self._merging else Counter())
 
     @cached_property
-    def repeatable(self) -> Merged | None:
-        """Set if several passes of the whole graph can be one launch. For one dispatch, this starts the analysis."""
-        planned = self._planned
-        if sum(times for command, times in walk(self._recorded) if isinstance(command, Dispatch)) == 1:
-            planned = self._plan(self._recorded, repeated=True)
-        whole = _only_merged(planned)
-        return whole if whole and whole.most_passes >= 2 * whole.tiled.count else None
+    def repeated(self) -> Repeated:
+        """The whole graph, for `run(repeat=)`. For one dispatch, this starts the analysis."""
+        return self._body(self._recorded, _USUAL_REPEAT)
 
-    def _lowered(self, planned: Sequence[Command | Merged]) -> tuple[Command, ...]:
-        commands: list[Command] = []
-        for each in planned:
-            if isinstance(each, Merged):
-                commands += each.commands()
-            elif isinstance(each, Dispatch) and self._privatization:
-                commands.append(privatize(each, self._privatization))
-            else:
-                commands.append(each)
-        return tuple(commands)
+    def passes(self, count: int) -> tuple[Command, ...]:
+        return self._settled(self.repeated.commands(count))
 
-    def _plan(self, commands: Sequence[Command], *, repeated: bool) -> list[Command | Merged]:
-        planned: list[Command | Merged] = []
-        flat = list(self._inlined(commands))
-        for is_step, group in groupby(flat, lambda command: isinstance(command, Dispatch | Advance)):
+    def _settled(self, commands: Sequence[Lowered]) -> tuple[Command, ...]:
+        return tuple(
+            self.mirrors.settled(commands, lambda copies: self._settled(self._plan(copies, Counter())))
+        )
+
+    def _plan(self, commands: Sequence[Command], obstacles: Counter[Obstacle]) -> list[Lowered]:
+        planned: list[Lowered] = []
+        for is_step, group in groupby(self._inlined(commands), lambda each: isinstance(each, Step)):
             adjacent = list(group)
-            if is_step:
-                steps = [command for command in adjacent if isinstance(command, Dispatch | Advance)]
-                planned += self._plan_steps(steps, alone=repeated and len(steps) == len(flat))
+            if not is_step:
+                for command in adjacent:
+                    planned += self._plan_loop(command, obstacles) if isinstance(command, Loop) else [command]
+            elif (line := self._line(adjacent)) and len(line.tasks) > 1:
+                cut = line.cut(line.tasks, 1)
+                obstacles.update(cut.obstacles)
+                planned += self._lowering.commands(cut.items)
             else:
-                planned += (self._plan_loop(each) if isinstance(each, Loop) else each for each in adjacent)
+                planned += map(self._unmerged, adjacent)
         return planned
 
-    def _body(self, loop: Loop) -> list[Command | Merged]:
-        if loop.body not in self._bodies:
-            self._bodies[loop.body] = self._plan(loop.body, repeated=True)
-        return self._bodies[loop.body]
+    def _unmerged(self, command: Command) -> Command:
+        return (
+            privatize(command, self._privatization)
+            if self._privatization and isinstance(command, Dispatch)
+            else command
+        )
+
+    def _line(self, commands: Sequence[Command], least: int = 2) -> Line | None:
+        """None unless they are a straight line with at least that many operations."""
+        steps = tuple(each for each in commands if isinstance(each, Dispatch | Fill | Copy | Advance))
+        if (
+            not self._merging
+            or len(steps) < len(commands)
+            or sum(not isinstance(each, Advance) for each in steps) < least
+        ):
+            return None
+        if self._merging.form != "ir" and not any(isinstance(each, Dispatch) for each in steps):
+            return None
+        if not (line := self._lines.get(steps)):
+            line = self._lines[steps] = Line(
+                steps, self._merging, self._privatization, self._choices, self._surveyor, self._walk
+            )
+        return line
 
     def _inlined(self, commands: Sequence[Command]) -> Iterator[Command]:
         for command in commands:
-            if isinstance(command, Loop) and (command.count == 1 or self._is_short_and_merges(command)):
+            if isinstance(command, Loop) and (
+                command.count == 1 or self._is_worth_unrolling(command, len(commands))
+            ):
                 yield from list(self._inlined(command.body)) * command.count
             else:
                 yield command
 
-    def _is_short_and_merges(self, loop: Loop) -> bool:
-        return sum(times for _, times in walk([loop])) <= _MAX_INLINED and bool(
-            _only_merged(self._body(loop))
+    def _is_worth_unrolling(self, loop: Loop, neighbours: int) -> bool:
+        """So that it can merge with what lies around it."""
+        if neighbours == 1 or sum(times for _, times in walk([loop])) > _MAX_INLINED:
+            return False
+        line = self._line(list(self._inlined(loop.body)), 1)
+        if not (line and self._merging):
+            return False
+        whole = line.cut(line.tasks, loop.count).whole
+        return (self._merging.form == "ir" and loop.count < _MIN_ROTATED) or bool(
+            whole and hasattr(whole.schedule, "is_repeatable")
         )
 
-    def _plan_loop(self, loop: Loop) -> Command | Merged:
-        whole = _only_merged(self._body(loop))
-        if whole and whole.tiled.count * loop.count <= _MAX_TURNS:
-            return replace(whole, tiled=replace(whole.tiled, count=whole.tiled.count * loop.count))
-        return Loop(self._lowered(self._body(loop)), loop.count)
+    def _plan_loop(self, loop: Loop, obstacles: Counter[Obstacle]) -> list[Lowered]:
+        body = self._body(loop.body, loop.count)
+        commands = body.commands(loop.count)
+        obstacles.update(body.obstacles)
+        return commands
 
-    def _plan_steps(self, steps: Sequence[Step], *, alone: bool) -> Iterator[Command | Merged]:
-        """`alone` says that they are the whole body of a loop."""
-        places = [index for index, step in enumerate(steps) if isinstance(step, Dispatch)]
-        if self._merging is None or len(places) < (1 if alone else 2):
-            yield from steps
-            return
-        dispatches = tuple(step for step in steps if isinstance(step, Dispatch))
-        if dispatches not in self._partitions:
-            self._partitions[dispatches] = partition(dispatches, self._merging, self._budget)
-        # An advance goes with the dispatch before it, or else with the first.
-        places, done = [0, *places[1:], len(steps)], 0
-        for part in self._partitions[dispatches]:
-            own = steps[places[done] : places[done + part.length]]
-            done += part.length
-            if part.obstacle:
-                self.obstacles[part.obstacle] += 1
-            if part.tile and (part.length > 1 or len(own) == len(steps)):
-                yield from self._merge(own, part, self._merging)
-            else:
-                yield from own
+    def _body(self, commands: Sequence[Command], turns: int) -> Repeated:
+        flat = list(self._inlined(commands))
+        if (
+            len(flat) == 1
+            and isinstance(inner := flat[0], Loop)
+            and inner.count * max(turns, _USUAL_REPEAT) <= _MAX_TURNS
+        ):
+            own = self._body(inner.body, inner.count * turns)
+            return own._replace(
+                commands=lambda count: own.commands(count * inner.count),
+                most_turns=max(own.most_turns // inner.count, 1),
+            )
+        if not (line := self._line(flat, 1)):
+            obstacles = Counter[Obstacle]()
+            return Repeated(self._looped(lambda: self._plan(flat, obstacles)), 1, obstacles)
+        cut = line.cut(line.tasks, turns)
+        if (run := cut.whole) and run.most_passes > 1 and run.count * turns <= _MAX_TURNS:
+            return Repeated(
+                lambda count: self._lowering.passes(run, run.count * count),
+                run.most_passes // run.count,
+                cut.obstacles,
+            )
+        if turns >= _MIN_ROTATED and (rotated := self._rotated(line, cut)):
+            return rotated
+        return Repeated(self._looped(lambda: list(self._lowering.commands(cut.items))), 1, cut.obstacles)
 
-    def _merge(self, steps: Sequence[Step], part: Part, merging: MergeLimits) -> Iterator[Command | Merged]:
-        """Finds the loop that Python has unrolled, so that its body is built only once."""
-        period = _period(steps)
-        count, rest = divmod(len(steps), period)
-        if rest and len(steps) <= _LONG_RUN:
-            period, count, rest = len(steps), 1, 0
-        body = list(self._launches(steps[:period], part, merging))
-        if whole := _only_merged(body):
-            yield replace(whole, tiled=replace(whole.tiled, count=count))
-        elif count > 1:
-            yield Loop(self._lowered(body), count)
-        else:
-            yield from body
-        yield from self._launches(steps[:rest], part, merging)
+    def _looped(self, body: Callable[[], list[Lowered]]) -> Callable[[int], list[Lowered]]:
+        return lambda count: [Loop(self._settled(body()), count)] if count > 1 else body() * count
 
-    def _launches(
-        self, steps: Sequence[Step], part: Part, merging: MergeLimits
-    ) -> Iterator[Command | Merged]:
-        """Cuts a run where it outgrows a wrapper, or would keep the device from answering for long."""
-        threads = max((step.grid.thread_count for step in steps if isinstance(step, Dispatch)), default=0)
-        at_once = max(part.tile, threads // merging.units)
-        affordable = int(merging.launch_work * _LAUNCHES_WORTH / (part.work * at_once)) + 1
-        start = 0
-        while start < len(steps):
-            wrapper, end = Wrapper() if merging.by_wrapper else None, start
-            while end < min(len(steps), start + affordable * _MAX_STAGES_BY_WORK):
-                if wrapper and not wrapper.has_room_for(steps[end]):
-                    break
-                if wrapper:
-                    wrapper.add(steps[end])
-                end += 1
-            body, start = tuple(steps[start:end]), end
-            tiled = Tiled(body, 1, part.tile, part.barriers)
-            if not tiled.stages or (wrapper and not self._can_build(wrapper, tiled)):
-                yield from body
-                continue
-            passes = min(_MAX_PASSES, affordable // len(tiled.stages))
-            if wrapper and wrapper.most_passes:
-                passes = min(passes, wrapper.most_passes)
-            yield Merged(tiled, max(passes, 1), wrapper)
+    def _rotated(self, line: Line, cut: Cut) -> Repeated | None:
+        """Starts each turn further on, if the end of one then shares a launch with the start of the next."""
 
-    def _can_build(self, wrapper: Wrapper, tiled: Tiled) -> bool:
-        entry = tiled.stages[0].entry
-        signature = entry.signature
-        constants = tuple((each.index, each.data) for each in entry.constants)
-        key = wrapper.source(tiled.barriers), entry.compilation, constants
-        if key not in self._refusals and len(self._refusals) < _MAX_WRAPPERS:
-            self._refusals[key] = None
-            try:
-                wrapper.launch(tiled)
-            except CompileError as error:
-                self._refusals[key] = f"starts a merged kernel that does not compile ({summary(error)})"
-        if reason := self._refusals.get(key, "would need one merged kernel more than a graph may compile"):
-            self.obstacles[
-                Obstacle(f"{signature.name} {reason}", Position(signature.file, signature.line))
-            ] += 1
-        return not reason
+        def launches(own: Cut) -> int:
+            return len(self._lowering.packed(own.items))
 
+        def once(tasks: Sequence[Task]) -> list[Lowered]:
+            return list(self._lowering.commands(line.cut(tasks, 1).items))
 
-def _gains_only_by_repeating(tiled: Tiled) -> bool:
-    """On a large grid a launch costs nothing, and merging pays only by what stays in the cache."""
-    stages = tiled.stages
-    if max(stage.grid.thread_count for stage in stages) < _LARGE_GRID:
-        return False
-    used = [{each.memory.address for each in stage.bindings if isinstance(each, Region)} for stage in stages]
-    return sum(map(len, used)) == len(set().union(*used))
-
-
-def _only_merged(planned: Sequence[Command | Merged]) -> Merged | None:
-    return planned[0] if len(planned) == 1 and isinstance(planned[0], Merged) else None
-
-
-def _period(steps: Sequence[Step]) -> int:
-    """The length of the shortest start that the steps go on repeating, by Knuth, Morris and Pratt's table."""
-    numbers: dict[Step, int] = {}
-    sequence = [numbers.setdefault(step, len(numbers)) for step in steps]
-    borders = [0] * len(sequence)
-    for index in range(1, len(sequence)):
-        border = borders[index - 1]
-        while border and sequence[index] != sequence[border]:
-            border = borders[border - 1]
-        borders[index] = border + (sequence[index] == sequence[border])
-    return len(sequence) - borders[-1]
+        if not self._merging or self._merging.form != "ir" or not 1 < launches(cut) <= _MAX_INLINED // 4:
+            return None
+        tasks = line.tasks
+        others = {
+            at: line.cut(tasks[at:] + tasks[:at], 1) for at in dict.fromkeys(cut.ends[:1] + cut.ends[-2:-1])
+        }
+        at, best = min(others.items(), key=lambda each: launches(each[1]))
+        if launches(best) >= launches(cut):
+            return None
+        middle = self._looped(lambda: list(self._lowering.commands(best.items)))
+        return Repeated(
+            lambda count: [*once(tasks[:at]), *middle(count - 1), *once(tasks[at:])],
+            _ROTATED_REPEAT,
+            best.obstacles,
+        )

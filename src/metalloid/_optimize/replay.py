@@ -1,87 +1,110 @@
-"""Replays a plan. Where the whole graph is one merged launch, that launch takes many passes at a time."""
+"""Replays a plan. Where the passes of a whole graph gain by being planned together, it takes many at a time."""
 
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
+from functools import partial
 
 from metalloid._backends.base import Backend, Replay
 from metalloid._backends.chunks import usual_size
-from metalloid._backends.commands import Command
+from metalloid._backends.commands import Command, Dispatch, Merged, launches_in
 from metalloid._errors import CompileError
 from metalloid._observers import compiling
 
+from .choices import Choices, tuned_choices
+from .mirrors import NoRoom
 from .obstacles import survived
-from .plan import Merged, Plan
+from .plan import Plan
+
+_MIRRORS_SHARE = 4  # they may take at most one part in so many of the device's memory
 
 
 class PlannedReplay(Replay):
-    def __init__(self, recorded: Sequence[Command], backend: Backend) -> None:
-        self._backend = backend
-        self._refusal: str | None = None  # why merging was given up
-        self.plan, self._single = self._best_plan(recorded)
-        self.commands = self.plan.commands
-        self._by_passes = {1: self._single}
+    def __init__(self, recorded: Sequence[Command], backend: Backend, choices: Choices | None = None) -> None:
+        self._recorded, self._backend = recorded, backend
+        self._refusals: list[str] = []  # what was given up, and why
+        self._adopt(choices or tuned_choices(recorded, backend))
 
-    def _best_plan(self, recorded: Sequence[Command]) -> tuple[Plan, Replay]:
+    def _adopt(self, choices: Choices) -> None:
         """Neither a device's refusal nor a fault of ours may keep the graph from running."""
-
         backend = self._backend
-
-        def prepared(*, merge: bool, privatize: bool) -> tuple[Plan, Replay]:
-            plan = Plan(
-                recorded, backend.merging if merge else None, backend.privatization if privatize else None
-            )
-            return plan, self._backend.replay(plan.commands, optimize=True)
-
-        for merge in (True, False):
-            try:
-                return prepared(merge=merge, privatize=True)
-            except Exception as error:
-                self._give_up(error)
-        return prepared(merge=False, privatize=False)
-
-    def _give_up(self, error: Exception) -> None:
-        is_refusal = isinstance(error, CompileError)
-        self._refusal = (
-            f"the device refused a kernel: {error}" if is_refusal else f"planning failed: {survived(error)}"
+        allocate, most_bytes = (
+            partial(backend.allocate, zeroed=True),
+            backend.limits.max_buffer_bytes // _MIRRORS_SHARE,
         )
+        while True:
+            try:
+                plan = Plan(
+                    self._recorded, backend.merging, backend.privatization, choices, allocate, most_bytes
+                )
+                self._by_passes = {1: backend.replay(plan.commands, optimize=True)}
+                self.plan, self.commands, self.choices = plan, plan.commands, choices
+                return
+            except Exception as error:
+                if not (choices.merge or choices.spread):
+                    raise
+                choices = self._without(error, choices)
 
-    def _repeatable(self) -> Merged | None:
-        try:
-            return None if self._refusal else self.plan.repeatable
-        except Exception as error:
-            self._give_up(error)
-            return None
+    def _without(self, error: Exception, choices: Choices) -> Choices:
+        if isinstance(error, NoRoom):
+            self._refusals.append(f"Not tiled in time, since {error}.")
+            return choices._replace(stencils=False)
+        cause = (
+            f"the device refused a kernel: {error}"
+            if isinstance(error, CompileError)
+            else f"planning failed: {survived(error)}"
+        )
+        self._refusals.append(f"Not merged, since {cause}")
+        return choices._replace(merge=False, spread=choices.merge and choices.spread)
+
+    def _for_passes(self, wanted: int) -> int:
+        """Prepares a replay of at most so many, and gives how many."""
+        while wanted > 1:
+            try:
+                passes = usual_size(wanted, max(self.plan.repeated.most_turns, 1), self._by_passes)
+                if passes not in self._by_passes:
+                    with compiling(f"a launch for {passes} passes of a graph"):
+                        self._by_passes[passes] = self._backend.replay(
+                            self.plan.passes(passes), optimize=True
+                        )
+                return passes
+            except Exception as error:
+                if not self.choices.merge:
+                    raise
+                self._adopt(self._without(error, self.choices))
+        return 1
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
     ) -> None:
         if repeat == 1:
-            return self._single.run(1, variables, counters)
+            return self._by_passes[1].run(1, variables, counters)
         for replay, times in self.parts(repeat):
             replay.run(times, variables, counters)
 
     def parts(self, repeat: int) -> Iterator[tuple[Replay, int]]:
-        while repeat > 1 and (merged := self._repeatable()):
-            passes = usual_size(repeat, merged.most_passes // merged.tiled.count, self._by_passes)
-            if passes not in self._by_passes:
-                try:
-                    with compiling(f"a launch for {passes} passes of a graph"):
-                        self._by_passes[passes] = self._backend.replay(merged.commands(passes), optimize=True)
-                except Exception as error:
-                    self._give_up(error)
-                    break
+        while repeat:
+            passes = self._for_passes(repeat)
             launches, repeat = divmod(repeat, passes)
             yield self._by_passes[passes], launches
-        if repeat:
-            yield self._by_passes[1], repeat
 
     def notes(self) -> list[str]:
-        notes, merged = [], self._repeatable()
-        if self._refusal:
-            notes.append(f"Not merged, since {self._refusal}")
-        elif merged:
-            notes.append(
-                f"run(repeat=) merges up to {merged.most_passes // merged.tiled.count} passes into a launch."
-            )
-        for (reason, (file, line)), times in self.plan.obstacles.items():
+        notes, obstacles = (
+            ["Its plan was chosen by tune()."] * (self.choices != Choices() and not self._refusals),
+            self.plan.obstacles,
+        )
+        try:
+            repeated = self.plan.repeated
+            if repeated.most_turns > 1:
+                launches = [each for each, _ in launches_in(self.plan.passes(repeated.most_turns))]
+                merged = (each.merged if isinstance(each, Dispatch) else each for each in launches)
+                ways = "; ".join(dict.fromkeys(each.how for each in merged if isinstance(each, Merged)))
+                count = sum(times for _, times in launches_in(self.plan.passes(repeated.most_turns)))
+                into = "a launch" if count == 1 else f"{count} launches"
+                notes.append(f"run(repeat=) merges up to {repeated.most_turns} passes into {into}, {ways}.")
+            obstacles |= repeated.obstacles if repeated.most_turns < 2 else {}
+        except Exception as error:
+            self._adopt(self._without(error, self.choices))
+        if nbytes := self.plan.mirrors.nbytes:
+            notes.append(f"Overlapping tiles keep {nbytes:,} bytes of mirrors on the device.")
+        for (reason, (file, line)), times in obstacles.items():
             notes.append(f"Merging stops{f' {times} times' if times > 1 else ''} at {file}:{line}: {reason}.")
-        return notes + self._single.notes()
+        return [*dict.fromkeys(self._refusals), *notes, *self._by_passes[1].notes()]

@@ -4,7 +4,18 @@ from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequenc
 from dataclasses import replace
 
 from metalloid._backends.base import Replay
-from metalloid._backends.commands import Advance, Binding, Command, Dispatch, Loop, Operation, Tiled, Value
+from metalloid._backends.commands import (
+    Advance,
+    Binding,
+    Command,
+    Dispatch,
+    Loop,
+    Operation,
+    Tiled,
+    Value,
+    Wavefront,
+    unknown,
+)
 
 
 class CheckReplay(Replay):
@@ -30,8 +41,10 @@ class CheckReplay(Replay):
 
         def follow(command: Command) -> bool:
             match command:
-                case Loop(body, count) | Tiled(body, count):
+                case Loop(body, count):
                     return not body or all(all(map(follow, body)) for _ in range(count))
+                case Tiled() | Wavefront():
+                    unknown(command)
                 case Advance(key, amount):
                     counters[key] += amount
                     return True

@@ -10,6 +10,7 @@ from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lin
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
+from metalloid._msl.passes.unroll import unroll_short_loops
 from metalloid._msl.toolchain.glue import constants, drop_convergence, load_glue
 from metalloid._msl.toolchain.jit import VECTORISING, Processor, this_processor
 from metalloid._util import align_up
@@ -18,7 +19,6 @@ from .passes.build import CpuBuild
 from .passes.private_adds import make_adds_plain, redirect_adds
 from .passes.scalarise import split_copies
 from .passes.state_machine import make_resumable
-from .passes.unroll import unroll_short_loops
 from .passes.vectorise import vectorise
 from .pool import THREADGROUP_CAPACITY
 from .shapes import Shape

@@ -31,6 +31,7 @@ from metalloid._backends.commands import (
     Operation,
     Region,
     Tiled,
+    Wavefront,
     launches_in,
     unknown,
     walk,
@@ -94,7 +95,13 @@ class CpuBackend(Backend):
         self.sharing = HostSharing(self)
         cores = self._pool.size
         self.merging = MergeLimits(
-            by_wrapper=False, max_tile=16384, preferred_tile=4096, units=cores, launch_work=40_000
+            form="commands",
+            max_tile=16384,
+            preferred_tile=4096,
+            units=cores,
+            launch_work=40_000,
+            chip_bytes=512 << 10,
+            cache_bytes=8 << 20,
         )
         self.privatization = PrivatizationLimits(
             max_bytes=1 << 20, threads_per_cell=cores / 4, only_light_kernels=False, rarity=32
@@ -156,6 +163,9 @@ class CpuBackend(Backend):
             if isinstance(launch, Tiled):
                 for stage in launch.stages:
                     tiles[stage.grid].add(launch.tile)
+            elif isinstance(launch, Wavefront):
+                for stage, place in zip(launch.stages, launch.places, strict=True):
+                    tiles[stage.grid].add(place.threads)
 
         def specialise(general: Variant, sharing: Sequence[Dispatch]) -> Variant:
             grid = sharing[0].grid

@@ -28,7 +28,10 @@ int pthread_cond_signal(Opaque*);
 void __mt_pause();
 }
 
+// These run a merged launch, and note in the worker's scratch memory which of its kernels they are in.
 extern "C" void __mt_run_tiles(const char* arguments, ulong begin, ulong end, char* scratch);
+extern "C" void __mt_run_bands(const char* arguments, ulong begin, ulong end, char* scratch);
+constexpr ulong running_stage_at = 40952;
 
 constexpr long spin_nanoseconds = 300'000;
 constexpr long between_handler_checks = 1'000'000;
@@ -113,7 +116,7 @@ INLINE void run_guarded(Pool& pool, uint self, Run run, const char* arguments, u
     if (!__atomic_compare_exchange_n(&pool.fault.signal, &none, guard.signal, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) return;
     pool.fault.address = guard.address;
     pool.fault.is_overflow = ulong(top) - guard.address < pool.stack_bytes;
-    pool.fault.kernel = run == __mt_run_tiles ? *reinterpret_cast<Run*>(scratch) : run;
+    pool.fault.kernel = run == __mt_run_tiles || run == __mt_run_bands ? *reinterpret_cast<Run*>(scratch + running_stage_at) : run;
 }
 
 inline bool holds_chunks(uint hand) { return (hand & 0xffff) < hand >> 16; }

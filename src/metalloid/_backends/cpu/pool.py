@@ -62,13 +62,20 @@ class Pool:
 
     def __init__(self) -> None:
         pointer, size = ctypes.c_void_p, ctypes.c_uint64
-        exports = ["__mt_dispatch", "__mt_timed_dispatch", "__mt_replay", "__mt_run_tiles", "__mt_pool_bytes"]
+        exports = [
+            "__mt_dispatch",
+            "__mt_timed_dispatch",
+            "__mt_replay",
+            "__mt_run_tiles",
+            "__mt_run_bands",
+            "__mt_pool_bytes",
+        ]
         self._code = load_runtime(
             Path(__file__).with_name("runtime.cpp"), [*exports, "__mt_platform", "__mt_array_starts"]
         )
         describe_platform(self._code.address("__mt_platform"))
         self._array_starts = (size * START_COUNT).from_address(self._code.address("__mt_array_starts"))
-        self.run_tiles = self._code.address("__mt_run_tiles")
+        self.run_tiles, self.run_bands = map(self._code.address, ("__mt_run_tiles", "__mt_run_bands"))
         self.dispatch = self._code.function("__mt_dispatch", size, pointer, ctypes.c_char_p, size)
         self.timed_dispatch = self._code.function(
             "__mt_timed_dispatch", size, pointer, ctypes.c_char_p, size, pointer

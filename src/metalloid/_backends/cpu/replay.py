@@ -3,6 +3,7 @@
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
+from math import prod
 
 from metalloid._backends.base import Replay
 from metalloid._backends.commands import (
@@ -14,14 +15,16 @@ from metalloid._backends.commands import (
     Loop,
     Patch,
     Region,
+    Slabs,
     Tiled,
     Value,
+    Wavefront,
     advances_of,
     launches_in,
     unknown,
     walk,
 )
-from metalloid._util import align_up
+from metalloid._util import align_up, ceil_div
 
 from .memory import HostMemory
 from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, Pool
@@ -30,10 +33,11 @@ from .program import CpuProgram
 _PROGRESS = struct.Struct("<5Q")
 _PACE_BYTES = 56
 _MIN_PACING_TURNS = 16
-_FIELD = struct.Struct("<2Q")
+_FIELD = struct.Struct("<3Q")
 _TALLY = struct.Struct("<Q")
 _TILES = struct.Struct("<3Q")
-_STAGE = struct.Struct("<6Q")
+_BANDS = struct.Struct("<8q")
+_STAGE = struct.Struct("<7Q3qQ")
 _SHIFT = struct.Struct("<4Q")
 _WRAP = 1 << 64
 
@@ -49,7 +53,7 @@ class CpuReplay(Replay):
         self._blocks: dict[Dispatch, tuple[int, int]] = {}
         self._patterns: dict[bytes, int] = {}
         self._variables: dict[Hashable, list[int]] = defaultdict(list)
-        self._counters: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        self._counters: dict[Hashable, list[tuple[int, int, int]]] = defaultdict(list)
         for command, _ in walk(commands):
             self._lay_out(command)
         self._tallies = {
@@ -61,9 +65,9 @@ class CpuReplay(Replay):
         self._bytes = self._memory.bytes.data
         self._bytes[:] = self._image
         for key, fields in self._counters.items():
-            for i, (offset, size) in enumerate(fields):
+            for i, (offset, size, ahead) in enumerate(fields):
                 at = self._tallies[key] + _TALLY.size + i * _FIELD.size
-                _FIELD.pack_into(self._bytes, at, self._memory.address + offset, size)
+                _FIELD.pack_into(self._bytes, at, self._memory.address + offset, size, ahead)
         self._tables: list[HostMemory] = []
         self._last_variables: Mapping[Hashable, bytes] = {}
         steps = self._steps(commands)
@@ -89,7 +93,7 @@ class CpuReplay(Replay):
             self._blocks[command] = block, self._place(bytes(COST_BYTES), 64)
             for offset, patch in _patches(program, command):
                 if patch.is_counter:
-                    self._counters[patch.key].append((block + offset, patch.size))
+                    self._counters[patch.key].append((block + offset, patch.size, patch.ahead % _WRAP))
                 else:
                     self._variables[patch.key].append(block + offset)
         elif isinstance(command, Fill) and command.pattern not in self._patterns:
@@ -103,10 +107,8 @@ class CpuReplay(Replay):
             match command:
                 case Dispatch():
                     steps += self._dispatch_steps(command)
-                case Tiled() if not any(self._program_for(stage).by_group for stage in command.stages):
-                    steps += self._tiled_steps(command)
-                case Tiled(body, count):  # a kernel that uses its group runs whole groups, not tiles
-                    steps += self._steps([Loop(body, count)])
+                case Tiled() | Wavefront():
+                    steps += self._merged_steps(command)
                 case Fill(Region(nbytes=0)) | Loop(count=0):
                     pass
                 case Fill(target, pattern):
@@ -145,33 +147,71 @@ class CpuReplay(Replay):
             start += buffer.nbytes
         return steps
 
-    def _tiled_steps(self, tiled: Tiled) -> list[bytes]:
-        per_pass, ahead = advances_of(tiled.body), Counter[Hashable]()
+    def _merged_steps(self, merged: Tiled | Wavefront) -> list[bytes]:
+        per_pass, ahead = advances_of(merged.body), Counter[Hashable]()
         stages: list[bytes] = []
         shifts: list[bytes] = []
-        at_once = 1
-        for command in tiled.body:
+        at_once = most_threads = 1
+        for command in merged.body:
             if isinstance(command, Advance):
                 ahead[command.counter] += command.amount
-            elif isinstance(command, Dispatch):
-                program, first_shift = self._program_for(command), len(shifts)
-                if len(tiled.body) == 1 and not tiled.barriers:
-                    program, at_once = program.repeating(command.entry, tiled.count)
-                for offset, patch in _patches(program, command):
-                    if patch.key in per_pass:
-                        amounts = ahead[patch.key] % _WRAP, per_pass[patch.key] % _WRAP
-                        shifts.append(_SHIFT.pack(offset, patch.size, *amounts))
-                block = self._memory.address + self._blocks[command][0], program.layout.size
-                own_shifts = first_shift, len(shifts) - first_shift
-                stages.append(_STAGE.pack(program.address, *block, command.grid.thread_count, *own_shifts))
-        table = self._table([_TILES.pack(tiled.tile, tiled.count // at_once, len(stages)), *stages, *shifts])
-        tiles = -(-max(stage.grid.thread_count for stage in tiled.stages) // tiled.tile)
-        launch = STEP.pack(
-            Kind.DISPATCH, self._pool.run_tiles, table, tiles, 1, self._table([bytes(COST_BYTES)])
-        )
+                continue
+            program, first_shift = self._program_for(command), len(shifts)
+            if len(merged.body) == 1 and isinstance(merged, Tiled) and not merged.barriers:
+                program, at_once = program.repeating(command.entry, merged.count)
+            for offset, patch in _patches(program, command):
+                if patch.key in per_pass:
+                    amounts = ahead[patch.key] % _WRAP, per_pass[patch.key] % _WRAP
+                    shifts.append(_SHIFT.pack(offset, patch.size, *amounts))
+            unit = prod(command.grid.group) if program.by_group else 1
+            threads = unit * program.items(command.grid)[0]
+            place = merged.places[len(stages)] if isinstance(merged, Wavefront) else Slabs(0, 1, 0)
+            block = self._memory.address + self._blocks[command][0], program.layout.size
+            range_offset = 0 if place.threads else program.layout.slots[0].offset
+            stages.append(
+                _STAGE.pack(
+                    program.address,
+                    *block,
+                    threads,
+                    unit,
+                    first_shift,
+                    len(shifts) - first_shift,
+                    *place,
+                    range_offset,
+                )
+            )
+            most_threads = max(most_threads, threads)
+
+        def launch(run: int, head: bytes, items: int) -> bytes:
+            return STEP.pack(
+                Kind.DISPATCH,
+                run,
+                self._table([head, *stages, *shifts]),
+                items,
+                1,
+                self._table([bytes(COST_BYTES)]),
+            )
+
+        if isinstance(merged, Tiled):
+            head = _TILES.pack(merged.tile, merged.count // at_once, len(stages))
+            launches = [launch(self._pool.run_tiles, head, ceil_div(most_threads, merged.tile))]
+        else:
+            sizes = (
+                merged.slabs,
+                merged.bands,
+                merged.stride,
+                merged.lag,
+                merged.count,
+                len(stages),
+                merged.is_ring,
+            )
+            launches = [
+                launch(self._pool.run_bands, _BANDS.pack(*sizes, are_gaps), merged.bands)
+                for are_gaps in (0, 1)
+            ]
         return [
-            launch,
-            *self._steps([Advance(key, amount * tiled.count) for key, amount in per_pass.items()]),
+            *launches,
+            *self._steps([Advance(key, amount * merged.count) for key, amount in per_pass.items()]),
         ]
 
     def run(
@@ -186,9 +226,8 @@ class CpuReplay(Replay):
                 for offset in offsets:
                     image[offset : offset + len(data)] = data
             for key, fields in self._counters.items():
-                data = _TALLY.pack(counters[key] % _WRAP)
-                for offset, size in [(self._tallies[key], _TALLY.size), *fields]:
-                    image[offset : offset + size] = data[:size]
+                for offset, size, ahead in [(self._tallies[key], _TALLY.size, 0), *fields]:
+                    image[offset : offset + size] = _TALLY.pack((counters[key] + ahead) % _WRAP)[:size]
             _PROGRESS.pack_into(
                 image, 0, 0, 0, repeat, variables != self._last_variables, not self._pacing_body
             )

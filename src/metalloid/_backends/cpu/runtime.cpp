@@ -1,8 +1,8 @@
 // Runs dispatches and whole replays. Both return now and then, to be called again, so that Python sees Ctrl-C.
 
 #include "pace.h"
-#include "tiles.h"
 #include "watch.h"
+#include "wavefront.h"
 
 // Nanoseconds of work. Less than the first is quicker done than handed over; between the two, the Pace decides.
 constexpr float may_be_worth_a_worker = 1'000, worth_a_worker = 25'000;
@@ -36,7 +36,7 @@ struct Step {
 // A place in an argument block that shows a counter.
 struct Field {
     char* place;
-    ulong bytes;
+    ulong bytes, ahead;
 };
 
 // What a profiled replay has timed.
@@ -121,7 +121,10 @@ static void run_fill(const Step& step) {
 
 static void run_advance(const Step& step) {
     const long value = *step.counter += step.amount;
-    for (ulong i = 0; i < step.field_count; i++) __builtin_memcpy(step.fields[i].place, &value, step.fields[i].bytes);
+    for (const Field* field = step.fields; field < step.fields + step.field_count; field++) {
+        const ulong shown = value + field->ahead;
+        __builtin_memcpy(field->place, &shown, field->bytes);
+    }
 }
 
 // Zeros are left out, since adding one would turn -0 into +0.
@@ -169,6 +172,10 @@ extern "C" ulong __mt_timed_dispatch(Pool* pool, const char* launch, ulong item,
     return item;
 }
 
+static bool is_gaps(const Step& step) {
+    return step.kind == dispatch && step.run == __mt_run_bands && reinterpret_cast<const Bands*>(step.arguments)->are_gaps;
+}
+
 static void run_steps(Pool* pool, Step* steps, ulong count, Progress* progress, long start) {
     Pace& pace = progress->pace;
     long deadline = start + pause_anywhere;
@@ -178,7 +185,7 @@ static void run_steps(Pool* pool, Step* steps, ulong count, Progress* progress, 
         if (elapsed > pause_between_passes) return;
         for (; index < count; index++) {
             // A merged launch's many passes are counted by the step after it, so there is no pause before that.
-            if (unclocked > 50'000 && (index == 0 || steps[index].kind != advance)) {
+            if (unclocked > 50'000 && (index == 0 || (steps[index].kind != advance && !is_gaps(steps[index])))) {
                 elapsed = now(*pool) - start;
                 unclocked = 0;
                 if (elapsed > pause_anywhere) return;

@@ -72,7 +72,9 @@ def generate_ptx(
         fetches=build.fetches,
     )
     # Given a block's size, the assembler keeps to so few registers that it can run.
-    max_threads = MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else None
+    max_threads = (
+        MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else entry.signature.max_group_size
+    )
     wrapper = ptx_entry(symbol, layout.size, layout.alignment, max_threads)
     exports = [symbol, REPORT_SYMBOL] if ASSERT_FAILED in module.declarations else [symbol]
     linked = llvm.link(

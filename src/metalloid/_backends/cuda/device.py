@@ -75,7 +75,13 @@ class CudaBackend(Backend):
         self.limits = Limits(max_buffer_bytes=int(check(cu.cuDeviceTotalMem(gpu.device))))
         units = gpu.multiprocessors
         self.merging = MergeLimits(
-            by_wrapper=True, max_tile=1024, preferred_tile=256, units=units, launch_work=200_000
+            form="ir",
+            max_tile=1024,
+            preferred_tile=256,
+            units=units,
+            launch_work=200_000,
+            chip_bytes=gpu.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+            cache_bytes=gpu.attribute("L2_CACHE_SIZE"),
         )
         copies = PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR * units
         self.privatization = PrivatizationLimits(
@@ -151,7 +157,9 @@ class CudaBackend(Backend):
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         commands = [self._launchable(command) for command in commands]
         program_for = self._programs.for_graph(as_replayed(commands), specialised if optimize else None)
-        return CudaReplay(self, self._gpu, commands, program_for)
+        return CudaReplay(
+            self, self._gpu, commands, program_for, self._programs.for_dispatch if optimize else None
+        )
 
     def stopwatch(self) -> "Stopwatch":
         from .timing import CudaStopwatch

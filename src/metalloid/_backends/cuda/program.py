@@ -20,6 +20,7 @@ from .shapes import MAX_THREADS, Form, Shape, as_coarse, as_groups, as_privatize
 from .symbols import symbol_of
 
 LAUNCH = struct.Struct("<2Q7I4x")
+_USUAL_SHARED_BYTES = 48 << 10  # a kernel must ask for more
 
 
 class CudaProgram(Program):
@@ -28,6 +29,7 @@ class CudaProgram(Program):
         self.layout = Layout(entry, variant.inline)
         self._functions: dict[Form, int] = {}  # built when a grid first needs them
         self._thread_limits: dict[Form, int] = {}
+        self._shared_limits: dict[int, int] = {}  # by function
 
     def _load(self, entry: Entry, form: Form) -> int:
         """0 if the kernel has no such form."""
@@ -96,6 +98,11 @@ class CudaProgram(Program):
         arguments, shared_bytes = self.layout.pack(dispatch)
         shared_bytes += sum(each.nbytes for each in dispatch.privatized)
         (function, shapes), launches = self._shapes(dispatch), []
+        if shared_bytes > self._shared_limits.get(function, _USUAL_SHARED_BYTES):
+            attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            with self._gpu:
+                check(cu.cuFuncSetAttribute(function, attribute, shared_bytes))
+            self._shared_limits[function] = shared_bytes
         for blocks, block, first_group in shapes:
             arguments[: GRID.size] = pack_grid(dispatch.grid, first_group)
             launches.append(

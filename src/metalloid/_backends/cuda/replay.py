@@ -8,10 +8,13 @@ from typing import Any
 from metalloid._backends.base import Backend
 from metalloid._backends.chunks import ChunkedReplay, Timed
 from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
+from metalloid._backends.transfers import as_dispatch
 
 from .driver import NOT_READY, Gpu, check, cu, failure
 from .memory import memsets
 from .program import CudaProgram
+
+_SMALL_TRANSFER_BYTES = 1 << 20
 
 
 class CudaReplay(ChunkedReplay):
@@ -21,17 +24,32 @@ class CudaReplay(ChunkedReplay):
         gpu: Gpu,
         commands: Sequence[Command],
         program_for: Callable[[Dispatch], CudaProgram],
+        transfer_program: Callable[[Dispatch], CudaProgram] | None = None,
     ) -> None:
+        """With `transfer_program`, small fills and copies are kernels, which unlike CUDA's own can start early."""
         self._gpu, self._program_for = gpu, program_for
+        self._transfer_program = transfer_program
         super().__init__(backend, commands)
 
     def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
         if not operations:
             return lambda: None
 
+        program_for = (
+            self._transfer_program if self._gpu.has_dependent_launch and len(operations) > 2 else None
+        )
+
+        def as_kernel(operation: Operation) -> Dispatch | None:
+            if isinstance(operation, Fill | Copy) and operation.target.nbytes <= _SMALL_TRANSFER_BYTES:
+                return as_dispatch(operation, 4)
+            return None
+
         def append(chain: Chain) -> None:
             for operation in operations:
-                chain.append(operation)
+                if program_for and (kernel := as_kernel(operation)):
+                    chain.append_launch(*program_for(kernel).launches(kernel))
+                else:
+                    chain.append(operation)
 
         return self._instantiate(append)
 

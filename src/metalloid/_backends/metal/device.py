@@ -56,7 +56,7 @@ class MetalBackend(Backend):
         self.limits = Limits(max_buffer_bytes=gpu.device.maxBufferLength())
         # Estimates: Metal does not tell the number of cores, and nobody has measured a launch here.
         self.merging = MergeLimits(
-            by_wrapper=True, max_tile=1024, preferred_tile=256, units=16, launch_work=200_000
+            form="source", max_tile=1024, preferred_tile=256, units=16, launch_work=200_000
         )
 
     def _send(self, steps: Iterable[Step]) -> None:

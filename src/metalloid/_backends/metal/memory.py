@@ -64,6 +64,7 @@ class TextureMemory(MetalMemory):
     """Private to the GPU, and so without an address."""
 
     __slots__ = ("format", "kind", "size")
+    is_linear = False
 
     def __init__(self, texture: Any, kind: TextureKind, format_: Format, size: Size) -> None:
         super().__init__(texture, 0, size[0] * size[1] * size[2] * format_.texel_bytes)

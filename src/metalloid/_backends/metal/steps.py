@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from math import prod
 
 from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value, unknown
+from metalloid._backends.transfers import repeated
 from metalloid._errors import ArgumentError
 
 from .arguments import Arguments, usage
@@ -17,7 +18,6 @@ from .driver import Gpu
 from .memory import Allocator, MetalMemory, TextureMemory, memory_of
 from .program import Builder
 from .queue import Queue
-from .transfers import repeated
 
 
 class Step(ABC):

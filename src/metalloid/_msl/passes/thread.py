@@ -50,6 +50,7 @@ class ThreadBuild(Build):
     are_buffers_apart: bool = False  # no buffer that the kernel may write overlaps another
     lanes: int = 1  # the threads that `__mt_thread` runs at once
     is_checked: bool = False
+    is_hurried: bool = False  # the usual settings took too long
     operations: list[int] = field(default_factory=list)  # of each rendezvous, from number 1 on
     frame_bytes: int = 0  # for a group's values that live across them
     tables: str = ""  # IR that defines constants for the glue

@@ -40,10 +40,20 @@ def cached(kind: str, parts: Sequence[str | bytes], make: Callable[[], bytes]) -
     data = None if os.environ.get(DUMP_VARIABLE) else _read(path)
     if data is None:
         data = make()
+        remember(kind, parts, data)
+    return data
+
+
+def recall(kind: str, parts: Sequence[str | bytes]) -> bytes | None:
+    """What `remember` last kept for these parts."""
+    return _read(path) if (path := _path_of(kind, parts)) else None
+
+
+def remember(kind: str, parts: Sequence[str | bytes], data: bytes) -> None:
+    if path := _path_of(kind, parts):
         with contextlib.suppress(OSError):
             _write(path, data)
             _trim(path.parent)
-    return data
 
 
 def contains(kind: str, parts: Sequence[str | bytes]) -> bool:
@@ -51,7 +61,7 @@ def contains(kind: str, parts: Sequence[str | bytes]) -> bool:
 
 
 def _path_of(kind: str, parts: Sequence[str | bytes]) -> Path | None:
-    key, root = _digest([kind, locate.identity(), _package_fingerprint(), *parts]), directory()
+    key, root = digest([kind, locate.identity(), _package_fingerprint(), *parts]), directory()
     label = re.sub(r"[^\w.-]", "-", kind)
     return root and root / key[0] / f"{key}.{label}"
 
@@ -70,18 +80,18 @@ def directory() -> Path | None:
     return folder if folder.is_absolute() else None
 
 
-def _digest(parts: Iterable[str | bytes]) -> str:
-    digest = hashlib.sha256()
+def digest(parts: Iterable[str | bytes]) -> str:
+    state = hashlib.sha256()
     for part in parts:
         data = part.encode("utf-8", "surrogatepass") if isinstance(part, str) else part
-        digest.update(len(data).to_bytes(8, "little"))
-        digest.update(data)
-    return digest.hexdigest()
+        state.update(len(data).to_bytes(8, "little"))
+        state.update(data)
+    return state.hexdigest()
 
 
 @functools.cache
 def _package_fingerprint() -> str:
-    return _digest(part for name in _CODE_GENERATING_FOLDERS for part in _contents(_PACKAGE / name))
+    return digest(part for name in _CODE_GENERATING_FOLDERS for part in _contents(_PACKAGE / name))
 
 
 def _contents(top: Path) -> Iterator[str | bytes]:
@@ -94,7 +104,7 @@ def _contents(top: Path) -> Iterator[str | bytes]:
 
 
 def _checksum(path: Path, data: bytes) -> bytes:
-    return bytes.fromhex(_digest([path.name, data]))
+    return bytes.fromhex(digest([path.name, data]))
 
 
 def _read(path: Path) -> bytes | None:

@@ -2,61 +2,73 @@
 
     void __mt_trace(const char* arguments, const Thread* thread, Walk* walk)
 
-Each integer and pointer is computed together with its *taint*: 0 if the value is certain, else why it is not.
+Each number and pointer is computed together with its *taint*: 0 if the value is certain, else why it is not.
 A tainted branch is taken both ways. So blocks run in one fixed order, each if a branch has asked for it, and
 where two ways bring different values to one phi, that is tainted too.
+
+A loop that only data can end is run once, with all that it carries tainted.
 
 The argument block is followed by a block of the same size that holds the taint of each of its bytes.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from metalloid._msl.ir.cfg import Cycle, edges_of, nested_order
-from metalloid._msl.ir.debuginfo import Position
-from metalloid._msl.ir.instruction import INTEGER_ARITHMETIC, Instruction
+from metalloid._msl.ir.instruction import FAST_MATH_FLAGS, INTEGER_ARITHMETIC, Instruction
 from metalloid._msl.ir.layout import integer_bits, measure, stored_size
-from metalloid._msl.ir.lines import source_position
 from metalloid._msl.ir.module import Block
 from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.ir.syntax import Operand
 from metalloid._msl.passes.arithmetic import by_metal_rules
+from metalloid._msl.passes.pipeline import Build
 from metalloid._msl.passes.symbols import BUFFER, BUILTIN_PREFIX, THREAD
 
-from .footprint import ACCESS, WORK, TraceBuild
-
-FROM_DATA = 1
+from .marks import ACCESS, WORK
+from .stages import FROM_DATA
+from .static_taint import StaticTaint
 
 _CASTS = {"zext", "sext", "trunc", "ptrtoint", "inttoptr"}
 _INTRINSIC = re.compile(
     r"llvm\.(?:[su]m(?:in|ax)|abs|ctpop|ctlz|cttz|bitreverse|bswap|fsh[lr]|[su](?:add|sub)\.sat|[su]cmp)\.i[\di.]+"
 )
+_FLOAT_OPERATIONS = {"fadd", "fsub", "fmul", "fdiv", "fneg", "fcmp", "sitofp", "uitofp", "bitcast"}
+_FLOAT_INTRINSIC = re.compile(
+    r"llvm\.(?:fabs|floor|ceil|trunc|rint|round|roundeven|minnum|maxnum|fma|fmuladd|fpto[su]i\.sat\.i\d+)\.f32"
+)
+_DATA_LOOP_TURNS = 8  # a guess, for the count of work
 _DECLARATIONS = """
-declare void @__mt_touch(ptr, i32, i32, i64, i64, i32)
+declare void @__mt_touch(ptr, i32, i64, i32, i32)
+declare i32 @__mt_float_taint(ptr)
 declare void @__mt_spend(ptr, i32)
-declare i32 @__mt_may_loop(ptr, i32)
+declare i32 @__mt_may_loop(ptr)
 """
 
 
+@dataclass(kw_only=True)
+class TraceBuild(Build):
+    block_bytes: int
+
+
 def slice_addresses(build: TraceBuild) -> None:
-    """Also adds the loops' lines to the sites."""
     text = _Tracer(build).function()
     del build.module.functions[THREAD]
     build.module.add(_DECLARATIONS + text)
 
 
 def _is_tracked(type_: str) -> bool:
-    return type_ == "ptr" or integer_bits(type_) is not None
+    return type_ in ("ptr", "float") or integer_bits(type_) is not None
 
 
 def _zero(type_: str) -> str:
-    return "null" if type_ == "ptr" else "0"
+    return "zeroinitializer"
 
 
 class _Tracer:
     def __init__(self, build: TraceBuild) -> None:
-        self._exact = build.exact
-        self._module, self._sites, self._block_bytes = build.module, build.sites, build.block_bytes
+        self._module, self._block_bytes = build.module, build.block_bytes
+        self._data_loops, self._weight = StaticTaint(build.module).data_loops, 1
         function = build.module.functions[THREAD]
         self._pointers = Pointers(function)
         self._blocks = {block.label: block for block in function.blocks}
@@ -99,7 +111,7 @@ class _Tracer:
         """The value and its taint."""
         if operand in self._pointers.definitions:
             return self._get("value", operand, type_), self._get("taint", operand, "i32")
-        if operand in ("undef", "poison"):
+        if operand in ("undef", "poison", "%threadgroup"):
             return _zero(type_), str(FROM_DATA)
         return operand, "0"
 
@@ -131,13 +143,17 @@ class _Tracer:
                 self._end_if(label)
 
     def _run_loop(self, loop: Cycle) -> None:
-        lines = (source_position(self._module, each) for each in self._blocks[loop.header].instructions)
-        self._sites.append(next((position for position in lines if position.line), Position("", 0)))
-        site, top = len(self._sites) - 1, f"loop{len(self._lines)}"
+        if loop.header in self._data_loops:
+            outer, self._weight = self._weight, min(self._weight * _DATA_LOOP_TURNS, _DATA_LOOP_TURNS**2)
+            self._run(loop.body)
+            self._set("asked", loop.header, "i1", "false")
+            self._weight = outer
+            return
+        top = f"loop{len(self._lines)}"
         self._end_if(top)
         self._run(loop.body)
         done = self._if(self._get("asked", loop.header, "i1"))
-        allowed = self._emit(f"call i32 @__mt_may_loop(ptr %walk, i32 {site})")
+        allowed = self._emit("call i32 @__mt_may_loop(ptr %walk)")
         self._lines += [
             f"br i1 {self._emit(f'icmp ne i32 {allowed}, 0')}, label %{top}, label %end",
             f"{done}:",
@@ -147,31 +163,26 @@ class _Tracer:
         self._set("asked", block.label, "i1", "false")
         for instruction in block.instructions[:-1]:
             if instruction.callee == ACCESS:
-                self._touch(*instruction.operands)
+                self._touch(*instruction.operands[::2])
             elif instruction.callee == WORK:
-                amount = self._typed(instruction.operands[0])[0]
+                amount = self._emit(f"mul i32 {self._typed(instruction.operands[0])[0]}, {self._weight}")
                 self._lines.append(f"call void @__mt_spend(ptr %walk, i32 {amount})")
             elif name := instruction.result:
-                computed = self._compute(instruction)
+                is_carried = instruction.opcode == "phi" and block.label in self._data_loops
+                computed = None if is_carried else self._compute(instruction)
                 self._set("taint", name, "i32", computed[2] if computed else str(FROM_DATA))
                 if computed:
                     self._set("value", name, *computed[:2])
         self._branch(block)
 
-    def _touch(
-        self, site: Operand, writes: Operand, pointer: Operand, size: Operand, is_made: Operand
-    ) -> None:
+    def _touch(self, site: Operand, pointer: Operand, is_made: Operand) -> None:
         made, made_taint = self._typed(is_made)
         label = self._if(self._emit(f"or i1 {made}, {self._emit(f'icmp ne i32 {made_taint}, 0')}"))
-        (address, taint), (length, length_taint) = self._typed(pointer), self._typed(size)
-        if size.type != "i64":
-            length = self._emit(f"zext {size.type} {length} to i64")
+        address, taint = self._typed(pointer)
         address = self._emit(f"ptrtoint ptr {address} to i64")
-        if self._exact:
-            taint = self._either(taint, made_taint, self._get("forked", "", "i32"))
+        doubt = self._either(made_taint, self._get("forked", "", "i32"))
         self._lines.append(
-            f"call void @__mt_touch(ptr %walk, i32 {site.value}, i32 {writes.integer}, "
-            f"i64 {address}, i64 {length}, i32 {self._either(taint, length_taint)})"
+            f"call void @__mt_touch(ptr %walk, i32 {site.value}, i64 {address}, i32 {taint}, i32 {doubt})"
         )
         self._end_if(label)
 
@@ -198,7 +209,7 @@ class _Tracer:
             if not _is_tracked(type_):
                 continue
             value, taint = self._read(type_, next(v for v, block in phi.incoming if block == source.label))
-            differs = self._emit(f"icmp ne {type_} {value}, {self._get('brought', name, type_)}")
+            differs = self._differ(type_, value, self._get("brought", name, type_))
             clash = self._emit(f"select i1 {differs}, i32 {self._get('forked', '', 'i32')}, i32 0")
             earlier = self._either(clash, self._get("brought taint", name, "i32"))
             earlier = self._emit(f"select i1 {again}, i32 {earlier}, i32 0")
@@ -212,11 +223,13 @@ class _Tracer:
         Flags are left out, since a tainted value is arbitrary and may break what they promise.
         """
         opcode, name, operands = instruction.opcode, str(instruction.result), instruction.operands
-        if opcode == "call":
-            return self._call(instruction)
         type_ = instruction.type
         if not _is_tracked(type_) or not all(_is_tracked(operand.type) for operand in operands):
             return None
+        if opcode in _FLOAT_OPERATIONS or _FLOAT_INTRINSIC.fullmatch(instruction.callee or ""):
+            return self._on_floats(instruction)
+        if opcode == "call":
+            return self._call(instruction)
         if opcode == "select":
             return self._select(*operands)
         if gep := instruction.gep:
@@ -235,6 +248,28 @@ class _Tracer:
             operation = f"icmp {instruction.predicate}" if opcode == "icmp" else opcode
             return self._binary(operation, operands[0].type, *map(self._typed, operands))
         return None
+
+    def _differ(self, type_: str, first: str, second: str) -> str:
+        if type_ == "float":
+            type_, first, second = (
+                "i32",
+                *(self._emit(f"bitcast float {each} to i32") for each in (first, second)),
+            )
+        return self._emit(f"icmp ne {type_} {first}, {second}")
+
+    def _on_floats(self, instruction: Instruction) -> tuple[str, str, str] | None:
+        """These round alike on every device whose code is ours, unless fast math allows otherwise or they give NaN."""
+        if FAST_MATH_FLAGS.intersection(instruction.flags):
+            return None
+        read = {operand.value: self._typed(operand) for operand in instruction.operands}
+        own = instruction.bare.without_flags(["nneg"]).with_values(
+            {name: value for name, (value, _) in read.items()}
+        )
+        value = self._emit(own.partition(" = ")[2])
+        taints = [taint for _, taint in read.values()] + [self._emit("call i32 @__mt_float_taint(ptr %walk)")]
+        if instruction.type == "float":
+            taints.append(self._emit(f"zext i1 {self._emit(f'fcmp uno float {value}, 0.0')} to i32"))
+        return instruction.type, value, self._either(*taints)
 
     def _listed(self, operands: Sequence[Operand]) -> tuple[str, str]:
         read = [(operand.type, *self._typed(operand)) for operand in operands]
@@ -258,7 +293,7 @@ class _Tracer:
         type_ = operands[1].type
         (condition, taint), (first, first_taint), (second, second_taint) = map(self._typed, operands)
         chosen_taint = self._emit(f"select i1 {condition}, i32 {first_taint}, i32 {second_taint}")
-        differs = self._emit(f"icmp ne {type_} {first}, {second}")
+        differs = self._differ(type_, first, second)
         both = self._either(self._emit(f"select i1 {differs}, i32 {taint}, i32 0"), first_taint, second_taint)
         certain = self._emit(f"icmp eq i32 {taint}, 0")
         value = self._emit(f"select i1 {condition}, {type_} {first}, {type_} {second}")

@@ -4,62 +4,49 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import IntEnum
+from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
 
 from metalloid._backends.base import MergeLimits
-from metalloid._optimize.balance import Load
-from metalloid._optimize.obstacles import Obstacle
+from metalloid._optimize.obstacles import Blocked, Obstacle
+from metalloid._optimize.schedules.balance import Load
 
-from .stages import Stage, Window
+from .stages import FROM_LIVE_VALUE, Stage, Window
+from .tracers import Walk, site_table, tallies
 
 _CELL_BYTES = 8
 _MAX_CELLS = 1 << 24  # beyond this, a cell stands for more bytes
 _MAX_RUNS = (1 << 15) - 1  # that a cell's stamp can tell apart
-_MAX_WORK_IN_A_THREAD = 4096  # beside such a thread, a launch costs nothing
-_WORK_PER_THREAD = 8  # of walking it, apart from its own
-_SAMPLE_THREADS = 256
-_SLICE_WORK = 1 << 26  # done between two chances for Ctrl-C
 _PROBE_THREADS = 1 << 16
-
-
-class _Failure(IntEnum):
-    FROM_DATA = 1
-    FROM_LIVE_VALUE = 2
-    TOO_FAR = 3
-    TOO_LONG = 4
-    STRAY_WRITE = 5
 
 
 class _Tracker(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("windows", "window_count", "reach")),
-        *((name, ctypes.c_uint32) for name in ("stamp", "max_tile", "max_work", "failure", "site", "widest")),
-        *((name, ctypes.c_uint64) for name in ("window", "work")),
+        *((name, ctypes.c_uint32) for name in ("stamp", "max_tile", "widest", "site")),
+        ("window", ctypes.c_uint64),
     )
-
-
-@dataclass
-class Budget:
-    """Bounds the analysis of one graph to a second or two. It counts work, so a plan never depends on timing."""
-
-    work: int = 1 << 32
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Stages that can be merged, in any order and any number of times."""
+    """Stages that can be merged, in any order. Those that are not `once` can also come any number of times."""
 
     load: Load
     earlier: Run | None = None
     stage: Stage | None = None  # the last to have joined
     work: float = 0.0  # of one of its threads, in instructions
-    tiles: NDArray[np.uint16] | None = None  # the possible sizes; None if each thread keeps to itself
-    constant: frozenset[int] = frozenset()
-    writable: frozenset[int] = frozenset()
+    tiles: NDArray[np.uint16] | None = None  # the possible sizes; None for any
+    barriers: bool = False
+    touches: frozenset[Window] = frozenset()
+    writes: frozenset[Window] = frozenset()
+    constant: frozenset[Window] = frozenset()
+    # Accesses whose addresses are not known beforehand, by their window and whether they write.
+    wild: dict[tuple[Window, bool], Obstacle] = field(default_factory=dict)
+    once: dict[Stage, Obstacle] = field(default_factory=dict)
 
     def history(self) -> list[Run]:
         """The run as it was when each stage had joined."""
@@ -72,73 +59,117 @@ class Run:
 
 class Dependences:
     def __init__(
-        self, windows: Sequence[Window], most_threads: int, merging: MergeLimits, budget: Budget
+        self, windows: Sequence[Window], most_threads: int, merging: MergeLimits, walk: Walk
     ) -> None:
         self.empty = Run(Load(merging))
-        self._merging, self._budget = merging, budget
+        self._merging, self._walk, self._all_windows = merging, walk, windows
         self._cells, self._windows = _shadow(windows)
         self._reach = np.zeros(most_threads, np.uint16)
         self._reached = 0  # how much of it is in use
         self._tracker = _Tracker(self._windows.ctypes.data, len(windows), self._reach.ctypes.data)
-        self._tracker.max_tile, self._tracker.max_work = merging.max_tile, _MAX_WORK_IN_A_THREAD
+        self._tracker.max_tile = merging.max_tile
         self._tracked: Run | None = None  # what the cells show
+        self._taints: dict[Stage, list[int]] = {}  # of each site, once it has been walked
         self._joins: dict[tuple[Run, Stage], Run | Obstacle] = {}
         self._probes: dict[tuple[Stage, Stage], Obstacle | None] = {}
 
     def join(self, run: Run, stage: Stage) -> Run | Obstacle:
         if (run, stage) not in self._joins:
-            self._joins[run, stage] = _constant_clash(run, stage) or self._join(run, stage)
+            try:
+                self._joins[run, stage] = self._join(run, stage)
+            except Blocked as blocked:
+                self._joins[run, stage] = blocked.obstacle
         return self._joins[run, stage]
 
     def probe(self, first: Stage, second: Stage) -> Obstacle | None:
-        """Looks at the first threads only, which is enough to rule out a large stencil."""
-        if first.threads <= 4 * _PROBE_THREADS:
-            return None
+        """Looks at the kernels and at their first threads only, which is enough to rule out a large stencil."""
         if (first, second) not in self._probes:
-            self._forget()
-            self._probes[first, second] = self._probe(first) or self._probe(second)
+            self._probes[first, second] = None
+            try:
+                self._check_clashes(self._with(self.empty, first), second)
+                if first.threads > 4 * _PROBE_THREADS:
+                    self._forget()
+                    for stage in (first, second):
+                        self._track(stage, _PROBE_THREADS)
+                        self._legal_tiles(stage, None)
+            except Blocked as blocked:
+                self._probes[first, second] = blocked.obstacle
         return self._probes[first, second]
 
-    def _probe(self, stage: Stage) -> Obstacle | None:
-        if obstacle := self._walk(stage, _PROBE_THREADS):
-            return obstacle
-        if self._tracker.widest and not len(self._legal_tiles(stage, None)):
-            return self._failure(stage, _Failure.TOO_FAR)
-        return None
-
-    def _join(self, run: Run, stage: Stage) -> Run | Obstacle:
+    def _join(self, run: Run, stage: Stage) -> Run:
+        self._check_clashes(run, stage)
         if self._tracked is not run:
             if run.stage and (obstacle := self.probe(run.stage, stage)):  # before walking the whole run again
-                return obstacle
+                raise Blocked(obstacle)
             self._forget()
             for earlier in run.history():
-                if earlier.stage and (obstacle := self._walk(earlier.stage)):
-                    return obstacle
+                assert earlier.stage
+                self._track(earlier.stage)
         self._tracked = None
-        if obstacle := self._walk(stage):
-            return obstacle
-        work = max(self._tracker.work / stage.threads, 1.0)
-        tiles = self._legal_tiles(stage, run.tiles) if self._tracker.widest else run.tiles
-        if tiles is not None and not len(tiles):
-            return self._failure(stage, _Failure.TOO_FAR)
-        load = run.load.with_stage(stage.threads, work)
-        if load.is_lopsided:
-            return stage.obstacle(
-                f"would put a busy grid of {load.smallest_heavy_grid} threads in one launch with one of "
-                f"{load.threads}, and leave the device idle"
+        self._track(stage)
+        self._check_clashes(run, stage)  # again, with what the walk has shown
+        work, is_shared = max(self._walk.work / stage.threads, 1.0), bool(self._tracker.widest)
+        tiles, group = self._legal_tiles(stage, run.tiles), self._group_of(stage)
+        if group:
+            sizes = np.arange(
+                group, (self._merging.max_tile if self._merging.form == "commands" else group) + 1, group
             )
+            tiles = (sizes if tiles is None else np.intersect1d(tiles, sizes)).astype(np.uint16)
+            if not len(tiles):
+                raise Blocked(
+                    stage.obstacle(f"needs tiles of its groups of {group}, which the others rule out")
+                )
+        load = run.load.with_stage(stage.numbers, work, group)
+        if load.is_lopsided:
+            reason = f"would put a busy grid of {load.smallest_heavy_grid} threads with one of {load.threads}"
+            raise Blocked(stage.obstacle(f"{reason}, and leave the device idle"))
         if tiles is not None and not len(load.affordable(tiles)):
-            return stage.obstacle(f"needs tiles of {tiles[0]} threads, which would leave the device idle")
-        self._tracked = Run(
-            load,
-            earlier=run,
-            stage=stage,
-            work=work,
-            tiles=tiles,
-            constant=run.constant | stage.constant,
-            writable=run.writable | stage.writable,
-        )
+            raise Blocked(
+                stage.obstacle(f"needs tiles of {tiles[0]} threads, which would leave the device idle")
+            )
+        barriers = run.barriers or is_shared or stage.footprint.facts.needs_group
+        self._tracked = replace(self._with(run, stage), load=load, work=work, tiles=tiles, barriers=barriers)
         return self._tracked
+
+    def _group_of(self, stage: Stage) -> int:
+        """0 if a tile may part its groups."""
+        facts = stage.footprint.facts
+        is_whole = facts.knows_group if self._merging.form == "commands" else facts.needs_group
+        return prod(stage.dispatch.grid.group) * is_whole
+
+    def _wild(self, stage: Stage) -> dict[tuple[Window, bool], Obstacle]:
+        found: dict[tuple[Window, bool], Obstacle] = {}
+        for number, site in enumerate(stage.footprint.sites):
+            taint = self._taints[stage][number] if stage in self._taints else 0
+            for window in stage.windows_at(number) if taint or site.is_wild or site.atomic else ():
+                name, source = (
+                    stage.name_of(window),
+                    "a Variable or a Counter" if taint == FROM_LIVE_VALUE else "loaded data or a local array",
+                )
+                reason = (
+                    f"uses atomics on '{name}'"
+                    if site.atomic
+                    else f"has an address in '{name}' that depends on {source}"
+                )
+                found.setdefault(
+                    (window, site.writes), stage.obstacle(f"{reason}, and another stage uses it too", number)
+                )
+        return found
+
+    def _with(self, run: Run, stage: Stage) -> Run:
+        wild = self._wild(stage)
+        clashes = [obstacle for (window, _), obstacle in wild.items() if window in stage.writes]
+        once = {stage: clashes[0]} if clashes else {}
+        unions = run.touches | stage.touches, run.writes | stage.writes, run.constant | stage.constant
+        return Run(run.load, run, stage, 0.0, None, False, *unions, wild | run.wild, run.once | once)
+
+    def _check_clashes(self, run: Run, stage: Stage) -> None:
+        for wild, other in ((self._wild(stage), run), (run.wild, stage)):
+            for (window, writes), obstacle in wild.items():
+                if window in (other.touches if writes else other.writes):
+                    raise Blocked(obstacle)
+        if self._merging.form == "source" and (clash := constant_clash(run.constant, run.writes, stage)):
+            raise Blocked(clash)
 
     def _forget(self) -> None:
         """Empties the cells, by outdating their stamps."""
@@ -148,59 +179,48 @@ class Dependences:
             self._cells[:], self._tracker.stamp = 0, 0
         self._tracker.stamp += 2
 
-    def _walk(self, stage: Stage, most_threads: int | None = None) -> Obstacle | None:
-        tracker, threads = self._tracker, min(stage.threads, most_threads or stage.threads)
-        tracker.failure = tracker.widest = tracker.work = 0
-        self._reached = max(self._reached, threads)
-        begin, end = 0, min(threads, _SAMPLE_THREADS)
-        while begin < threads:
-            before = tracker.work
-            stage.tracer.walk(stage.block, ctypes.addressof(tracker), begin, end)
-            spent = tracker.work - before + _WORK_PER_THREAD * (end - begin)
-            self._budget.work -= spent
-            if tracker.failure:
-                return self._failure(stage, _Failure(tracker.failure))
-            each = spent / (end - begin)
-            if each * (threads - end) > self._budget.work:
-                return stage.obstacle("is part of too much work to analyse")
-            begin, end = end, min(threads, end + min(64 * end, int(_SLICE_WORK / each) + 1))
-        return None
+    def _track(self, stage: Stage, most_threads: int | None = None) -> None:
+        tracker, threads = self._tracker, min(stage.numbers, most_threads or stage.numbers)
+        tracker.widest, self._reached, sites = 0, max(self._reached, threads), site_table(stage.footprint)
+        for accesses in self._walk.lists(stage, 0, threads, by_group=stage.by_group):
+            tallies().track(accesses, sites.ctypes.data, ctypes.addressof(tracker))
+            if tracker.widest >= tracker.max_tile:
+                raise self._too_far(stage)
+        if not most_threads:
+            self._taints[stage] = sites["taint"].tolist()
 
-    def _legal_tiles(self, stage: Stage, tiles: NDArray[np.uint16] | None) -> NDArray[np.uint16]:
+    def _legal_tiles(self, stage: Stage, tiles: NDArray[np.uint16] | None) -> NDArray[np.uint16] | None:
         """Those of the sizes that part no two threads which must share a tile. None stands for all."""
+        if not self._tracker.widest:
+            return tiles
         possible, parted = np.zeros(self._merging.max_tile + 1, bool), np.empty(self._reached, bool)
         possible[slice(1, None) if tiles is None else tiles] = True
-        stage.tracer.rule_out_tiles(
+        tallies().rule_out_tiles(
             ctypes.addressof(self._tracker), self._reached, possible.ctypes.data, parted.ctypes.data
         )
-        self._budget.work -= 2 * (self._reached + len(possible))
-        left = np.flatnonzero(possible).astype(np.uint16)
+        self._walk.budget.work -= 2 * (self._reached + len(possible))
+        if not len(left := np.flatnonzero(possible).astype(np.uint16)):
+            raise self._too_far(stage)
         return tiles if tiles is not None and len(left) == len(tiles) else left
 
-    def _failure(self, stage: Stage, failure: _Failure) -> Obstacle:
-        name = stage.names.get(self._tracker.window, "a buffer")
-        reasons = {
-            _Failure.FROM_DATA: "has an address that depends on loaded data, a local array or a float",
-            _Failure.FROM_LIVE_VALUE: "has an address that depends on a Variable or a Counter",
-            _Failure.TOO_FAR: f"shares elements of '{name}' between threads that no tile of up to "
-            f"{self._merging.max_tile} keeps together",
-            _Failure.TOO_LONG: "has a loop that is long, or whose length is not known beforehand",
-            _Failure.STRAY_WRITE: f"writes to '{name}', which it declares read-only",
-        }
-        return stage.obstacle(reasons[failure], stage.tracer.sites[self._tracker.site])
+    def _too_far(self, stage: Stage) -> Blocked:
+        name = stage.name_of(self._all_windows[self._tracker.window])
+        most = self._merging.max_tile
+        reason = f"shares elements of '{name}' between threads that no tile of up to {most} keeps together"
+        return Blocked(stage.obstacle(reason, self._tracker.site))
 
 
-def _constant_clash(run: Run, stage: Stage) -> Obstacle | None:
-    """A GPU may keep `constant` data in a cache that no barrier refreshes."""
-    for number in stage.constant & (run.writable | stage.writable):
-        return stage.obstacle(f"reads '{stage.names[number]}' as constant, and a stage may write that buffer")
-    for number in stage.writable & run.constant:
-        return stage.obstacle(f"may write '{stage.names[number]}', and a stage reads that buffer as constant")
+def constant_clash(constant: frozenset[Window], writes: frozenset[Window], stage: Stage) -> Obstacle | None:
+    """Apple's GPUs may keep `constant` data in a cache that no barrier refreshes."""
+    for window in stage.constant & (writes | stage.writes):
+        return stage.obstacle(f"reads '{stage.name_of(window)}' as constant, and a stage writes that buffer")
+    for window in stage.writes & constant:
+        return stage.obstacle(f"writes '{stage.name_of(window)}', and a stage reads that buffer as constant")
     return None
 
 
 def _shadow(windows: Sequence[Window]) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
-    """The cells, and the table of tracker.h's windows. Only the pages that are touched cost memory."""
+    """The cells, and the table of tallies.cpp's windows. Only the pages that are touched cost memory."""
     writable = [window for window in windows if window.writable]
     least_bits = 0
 

@@ -1,89 +1,59 @@
-// Walks the threads of one dispatch through their trace (address_slice.py), and notes what they touch.
+// Walks the threads of one dispatch through their trace (address_slice.py), and lists what they touch.
 
-#include "tracker.h"
+#include "../../_backends/thread.h"
+#include "accesses.h"
 
 struct Walk {
-    Tracker tracker;
+    List list;
     uint thread;
     uint work;
 };
 
 extern "C" void __mt_trace(const char* arguments, const Thread* thread, Walk* walk);
 
-static INLINE void give_up(Tracker& tracker, Failure failure, uint site, ulong window) {
-    if (!tracker.failure) tracker.failure = failure, tracker.site = site, tracker.window = window;
+EXPORT void __mt_touch(Walk* walk, uint site, ulong address, uint taint, uint doubt) {
+    walk->list.accesses[walk->list.count++] = {address, walk->thread, ushort(site), (unsigned char)taint, (unsigned char)doubt};
 }
 
-static INLINE void note(Walk& walk, Cell& cell, bool writes, uint site, ulong window) {
-    Tracker& tracker = walk.tracker;
-    if ((cell.stamp & ~1u) != tracker.stamp) {
-        cell = {walk.thread, 0, ushort(tracker.stamp | writes)};
-        return;
-    }
-    const uint lowest = smaller(cell.lowest, walk.thread);
-    const uint span = smaller(larger(cell.lowest + cell.span, walk.thread) - lowest, 0xffffu);
-    cell = {lowest, ushort(span), ushort(cell.stamp | writes)};
-    if (!span || !(cell.stamp & 1)) return;
-    if (span >= tracker.max_tile) return give_up(tracker, too_far, site, window);
-    if (span <= tracker.reach[lowest]) return;
-    tracker.reach[lowest] = span;
-    if (span > tracker.widest && !tracker.failure) tracker.widest = span, tracker.site = site, tracker.window = window;
-}
-
-EXPORT void __mt_touch(Walk* walk, uint site, int writes, ulong address, ulong bytes, uint taint) {
-    Tracker& tracker = walk->tracker;
-    const ulong number = (address >> window_bits) - first_window;
-    if (taint) return give_up(tracker, taint & from_data ? from_data : from_live_value, site, ~0ul);
-    // An access outside its allocation stands under a guard that was tainted, or is the kernel's own mistake.
-    if (number >= tracker.window_count) return;
-    const Window& window = tracker.windows[number];
-    const long begin = long(address % (1ul << window_bits)) - (1l << (window_bits - 1));
-    const long end = begin + smaller(bytes, 1ul << window_bits);
-    if (end <= larger(begin, 0l) || begin >= window.bytes) return;
-    if (!window.cells) return writes ? give_up(tracker, stray_write, site, number) : void();
-    auto cell_at = [&](long byte) { return smaller(larger((byte - window.start) >> window.cell_bits, 0l), window.last_cell); };
-    long cell = cell_at(begin);
-    const long last = cell_at(end - 1);
-    note(*walk, window.cells[cell], writes, site, number);
-    walk->work += last - cell;
-#pragma clang loop unroll(disable)
-    while (__builtin_expect(cell++ < last, false)) note(*walk, window.cells[cell], writes, site, number);
-}
+EXPORT uint __mt_float_taint(Walk* walk) { return walk->list.float_taint; }
 
 EXPORT void __mt_spend(Walk* walk, uint work) { walk->work += work; }
 
-EXPORT int __mt_may_loop(Walk* walk, uint site) {
-    if (walk->work > walk->tracker.max_work) give_up(walk->tracker, too_long, site, ~0ul);
-    return !walk->tracker.failure;
+EXPORT int __mt_may_loop(Walk* walk) { return !(walk->list.is_too_long = walk->work > walk->list.max_work); }
+
+static INLINE void unfold(uint number, const uint* size, uint* place) {
+    place[0] = number % size[0], place[1] = number / size[0] % size[1], place[2] = number / size[0] / size[1];
 }
 
-// Goes through threads `begin` to `end`, counted along x first.
-extern "C" void __mt_walk(const char* __restrict arguments, Tracker* tracker, uint begin, uint end) {
-    Walk walk = {*tracker};
+// False for a number that an edge group leaves unused.
+static INLINE bool take_place(Thread& thread, uint number, const uint* position, bool by_group) {
+    const uint* full = thread.grid.group_size;
+    uint group[3], local[3];
+    if (by_group) unfold(number / volume(full), thread.grid.groups, group);
+    for (int axis = 0; axis < 3 && !by_group; axis++) group[axis] = position[axis] / full[axis], local[axis] = position[axis] % full[axis];
+    enter_group(thread, group[0], group[1], group[2]);
+    if (by_group) unfold(number % volume(full), thread.size, local);
+    place_in_group(thread, local[0], local[1], local[2]);
+    if (!by_group) __builtin_memcpy(thread.position, position, sizeof thread.position);  // so that the rest can be dead
+    return !by_group || local[2] < thread.size[2];
+}
+
+// Gives the thread to go on from.
+extern "C" uint __mt_walk(const char* __restrict arguments, List* list, uint begin, uint end) {
+    Walk walk = {*list};
     Thread thread;
     __mt_read_grid(arguments, &thread.grid);
     const uint* size = thread.grid.threads;
-    uint* position = thread.position;
-    position[0] = begin % size[0], position[1] = begin / size[0] % size[1], position[2] = begin / size[0] / size[1];
-    for (walk.thread = begin; walk.thread < end && !walk.tracker.failure; walk.thread++) {
+    uint position[3];
+    unfold(begin, size, position);
+    for (walk.thread = begin; walk.thread < end && walk.list.count < walk.list.enough && !walk.list.is_too_long; walk.thread++) {
         walk.work = 0;
-        __mt_trace(arguments, &thread, &walk);
-        walk.tracker.work += walk.work;
+        if (take_place(thread, walk.thread, position, walk.list.by_group)) __mt_trace(arguments, &thread, &walk);
+        walk.list.work += walk.work;
         if (++position[0] < size[0]) continue;
         position[0] = 0;
         if (++position[1] == size[1]) position[1] = 0, position[2]++;
     }
-    *tracker = walk.tracker;
-}
-
-// Rules out the sizes of tile that would part two threads which must share one.
-extern "C" void __mt_rule_out_tiles(const Tracker* tracker, uint threads, bool* possible, bool* parted) {
-    uint joined_until = 0;
-    for (uint thread = 0; thread < threads; thread++) {
-        parted[thread] = joined_until >= thread;
-        joined_until = larger(joined_until, thread + tracker->reach[thread]);
-    }
-    for (uint tile = 1; tile <= tracker->max_tile; tile++) {
-        for (uint cut = tile; possible[tile] && cut < threads; cut += tile) possible[tile] = !parted[cut];
-    }
+    *list = walk.list;
+    return walk.thread;
 }

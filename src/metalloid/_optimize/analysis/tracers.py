@@ -1,109 +1,131 @@
-"""A kernel's trace as machine code for this processor, whichever device will run the kernel."""
+"""Lists the accesses of a stage's threads, by machine code for this processor whichever device will run them."""
+
+from __future__ import annotations
 
 import ctypes
-import json
-import re
+import functools
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from metalloid._backends.block import Layout
-from metalloid._msl.compiler import Entry
-from metalloid._msl.ir.debuginfo import Position
+import numpy as np
+from numpy.typing import NDArray
+
 from metalloid._msl.toolchain import cache
-from metalloid._msl.toolchain.jit import LoadedCode, this_processor
-from metalloid._msl.types import Atomic, FixedArray, Matrix, Pointer, Scalar, Struct, Type, Vector
-from metalloid._optimize.obstacles import Obstacle, survived
+from metalloid._msl.toolchain.jit import LoadedCode, load_runtime, this_processor
+from metalloid._optimize.obstacles import Blocked
 
-_GLUE = Path(__file__).with_name("trace.cpp")
-_EXPORTS = ("__mt_walk", "__mt_rule_out_tiles")
+from .footprint import Footprint
+from .stages import FROM_DATA, Stage
+
+ACCESS = np.dtype([("address", "u8"), ("thread", "u4"), ("site", "u2"), ("taint", "u1"), ("doubt", "u1")])
+SITE = np.dtype([("size", "u4"), ("writes", "u1"), ("is_wild", "u1"), ("taint", "u1"), ("doubt", "u1")])
+_MAX_WORK_IN_A_THREAD = 4096  # beside such a thread, a launch costs nothing
+_WORK_PER_THREAD = 8  # of walking it, apart from its own
+_FIRST_ACCESSES, _MOST_ACCESSES = 1024, 1 << 15  # in one list
+_MOST_THREADS = 1 << 20
 
 
-class Tracer:
-    def __init__(self, entry: Entry, layout: Layout, facts: bytes, code: bytes) -> None:
-        sites, relevant = json.loads(facts)
-        self.layout, self.sites = layout, [Position(*site) for site in sites]
-        self.tainted_spans = list(_tainted_spans(entry, layout, relevant))
-        self._code = LoadedCode(code, _EXPORTS)
-        pointer, count = ctypes.c_void_p, ctypes.c_uint32
-        self.walk = self._code.function("__mt_walk", None, ctypes.c_char_p, pointer, count, count)
-        self.rule_out_tiles = self._code.function(
-            "__mt_rule_out_tiles", None, pointer, count, pointer, pointer
+class List(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("accesses", "count", "enough", "work")),
+        *((name, ctypes.c_uint32) for name in ("max_work", "is_too_long", "float_taint", "by_group")),
+    )
+
+
+@dataclass
+class Budget:
+    """Bounds the analysis of one graph to a second or two. It counts work, so a plan never depends on timing."""
+
+    work: int = 1 << 32
+
+
+class Tallies(NamedTuple):
+    """The functions of tallies.cpp."""
+
+    code: LoadedCode
+    track: Any
+    rule_out_tiles: Any
+    find_residuals: Any
+    count_bytes: Any
+
+
+@functools.cache
+def tallies() -> Tallies:
+    names = [f"__mt_{name}" for name in Tallies._fields[1:]]
+    code = load_runtime(Path(__file__).with_name("tallies.cpp"), names)
+    counts = zip(names, (3, 4, 5, 4), strict=True)
+    return Tallies(
+        code, *(code.function(name, ctypes.c_int64, *[ctypes.c_uint64] * count) for name, count in counts)
+    )
+
+
+def site_table(footprint: Footprint) -> NDArray[Any]:
+    return np.array(
+        [(each.size, each.writes, each.is_wild or bool(each.atomic), 0, 0) for each in footprint.sites], SITE
+    )
+
+
+_tracers: weakref.WeakKeyDictionary[Footprint, tuple[LoadedCode, Any]] = weakref.WeakKeyDictionary()
+
+
+def _walker(stage: Stage) -> Any:
+    def build() -> bytes:
+        from .pipeline import trace_code
+
+        return trace_code(stage.dispatch.entry.name, footprint)
+
+    if (footprint := stage.footprint) not in _tracers:
+        code = LoadedCode(
+            cache.cached("trace", [footprint.key, repr(this_processor())], build), ["__mt_walk"]
         )
+        count = ctypes.c_uint32
+        _tracers[footprint] = (
+            code,
+            code.function("__mt_walk", count, ctypes.c_char_p, ctypes.c_void_p, count, count),
+        )
+    return _tracers[footprint][1]
 
 
-def _tainted_spans(entry: Entry, layout: Layout, relevant: list[list[int]] | None) -> Iterator[slice]:
-    """The values that the trace has no use for, and floats, which may round differently on the device."""
-    tainted = bytearray(layout.size)
-    for slot, parameter in zip(layout.slots, entry.signature.parameters, strict=True):
-        if slot.holds == "value" and isinstance(parameter.type, Pointer):
-            target = parameter.type.target
-            floats = {offset for span in float_spans(target, slot.offset) for offset in span}
-            for offset in range(slot.offset, slot.offset + target.size):
-                is_used = relevant is None or any(start <= offset < end for start, end in relevant)
-                tainted[offset] = offset in floats or not is_used
-    return (slice(*run.span()) for run in re.finditer(b"\1+", tainted))
+class Walk:
+    def __init__(self, budget: Budget, *, trusts_floats: bool) -> None:
+        """Floats can be trusted where they round as here, with each multiply and add fused or not alike."""
+        processor = this_processor()
+        fuses = not processor.is_x86 or "+fma" in processor.features.split(",")
+        self.budget, self.trusts_floats = budget, trusts_floats and fuses
+        self.work = 0  # of the threads that were last walked
+        self._room = np.empty(0, ACCESS)
 
+    def lists(self, stage: Stage, begin: int, end: int, *, by_group: bool = False) -> Iterator[int]:
+        """The address of one `List` after another. Raises Blocked."""
+        walk, needed = (
+            _walker(stage),
+            _MOST_ACCESSES + 2 * (_MAX_WORK_IN_A_THREAD + len(stage.footprint.sites)),
+        )
+        if len(self._room) < needed:
+            self._room = np.empty(needed, ACCESS)
+        float_taint = 0 if self.trusts_floats else FROM_DATA
+        self._list = found = List(
+            self._room.ctypes.data, 0, _FIRST_ACCESSES, 0, _MAX_WORK_IN_A_THREAD, 0, float_taint, by_group
+        )
+        self.work, first = 0, begin
+        while begin < end:
+            found.count = found.work = 0
+            reached = walk(stage.block, ctypes.addressof(found), begin, min(end, begin + _MOST_THREADS))
+            self.work += found.work
+            self.budget.work -= found.work + _WORK_PER_THREAD * (reached - begin)
+            if found.is_too_long:
+                raise Blocked(
+                    stage.obstacle("has a loop that is long, or whose length is not known beforehand")
+                )
+            yield ctypes.addressof(found)
+            begin, found.enough = reached, _MOST_ACCESSES
+            if (self.work / (begin - first) + _WORK_PER_THREAD) * (end - begin) > max(self.budget.work, 0):
+                raise Blocked(stage.obstacle("is part of too much work to analyse"))
 
-_built: weakref.WeakKeyDictionary[Entry, dict[tuple[bool, ...], Tracer | Obstacle]] = (
-    weakref.WeakKeyDictionary()
-)
-
-
-def tracer_of(entry: Entry, inline: tuple[bool, ...]) -> Tracer | Obstacle:
-    variants = _built.setdefault(entry, {})
-    if inline not in variants:
-        try:
-            variants[inline] = _load(entry, inline)
-        except Exception as error:  # a fault of ours must cost no more than this kernel's merging
-            variants[inline] = Obstacle(f"could not be analysed ({survived(error)})", Position("", 0))
-    return variants[inline]
-
-
-def _load(entry: Entry, inline: tuple[bool, ...]) -> Tracer | Obstacle:
-    layout = Layout(entry, inline)
-    key = [entry.key, repr(inline), repr(this_processor())]
-    facts, _, code = cache.cached("trace", key, lambda: build_trace(entry, layout)).partition(b"\n")
-    if code:
-        return Tracer(entry, layout, facts, code)
-    reason, site = json.loads(facts)
-    return Obstacle(reason, Position(*site))
-
-
-def build_trace(
-    entry: Entry,
-    layout: Layout,
-    glue: Path = _GLUE,
-    exports: Sequence[str] = _EXPORTS,
-    *,
-    exact: bool = False,
-) -> bytes:
-    """A line of JSON, then the code if there is any."""
-    from metalloid._msl.toolchain.glue import load_glue
-
-    from .footprint import Untraceable
-    from .pipeline import trace_of
-
-    try:
-        build = trace_of(entry, layout, exact=exact)
-    except Untraceable as obstacle:
-        return json.dumps(obstacle.args).encode()
-    code = this_processor().object_code(str(build.module), load_glue(glue), exports=exports)
-    return json.dumps([build.sites, build.address_inputs]).encode() + b"\n" + code
-
-
-def float_spans(type_: Type, start: int = 0) -> Iterator[range]:
-    match type_:
-        case (
-            Scalar(kind="float")
-            | Vector(element=Scalar(kind="float"))
-            | Atomic(Scalar(kind="float"))
-            | Matrix()
-        ):
-            yield range(start, start + type_.size)
-        case FixedArray(element, length):
-            for index in range(length):
-                yield from float_spans(element, start + index * element.size)
-        case Struct():
-            for field in type_.fields:
-                yield from float_spans(field.type, start + field.offset)
+    def listed(self, stage: Stage, begin: int, end: int) -> NDArray[Any]:
+        """For a few threads, numbered along x first."""
+        parts = [self._room[: self._list.count].copy() for _ in self.lists(stage, begin, end)]
+        return np.concatenate(parts) if parts else np.empty(0, ACCESS)

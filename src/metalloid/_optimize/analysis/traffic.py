@@ -1,19 +1,14 @@
 """The bytes that a dispatch moves, where its addresses follow from the grid and from integer arguments alone."""
 
-import ctypes
-from pathlib import Path
-
 import numpy as np
 
-from metalloid._backends.commands import Dispatch, Value
-from metalloid._msl.toolchain import cache
-from metalloid._msl.toolchain.jit import LoadedCode, this_processor
+from metalloid._backends.commands import Dispatch
+from metalloid._optimize.obstacles import Blocked
 
+from .footprint import Footprint
 from .stages import Stage, Stages
-from .tracers import Tracer, build_trace
+from .tracers import Budget, Walk, site_table, tallies
 
-_GLUE = Path(__file__).with_name("traffic.cpp")
-_COUNT = "__mt_count"
 _MAX_WORK = 1 << 31  # instructions to walk through: a second or two
 
 
@@ -21,9 +16,8 @@ class Traffic:
     """Counts for as long as its budget lasts."""
 
     def __init__(self) -> None:
-        self._work_left = _MAX_WORK
-        self._code: dict[Tracer, LoadedCode] = {}
-        self._counted: dict[tuple[Tracer, bytes], int | None] = {}
+        self._walk = Walk(Budget(_MAX_WORK), trusts_floats=False)
+        self._counted: dict[tuple[Footprint, bytes], int | None] = {}
 
     def bytes_of(self, dispatch: Dispatch) -> int | None:
         """The distinct bytes read plus the distinct bytes written; None unless every access is certain."""
@@ -31,9 +25,12 @@ class Traffic:
         (stage,) = stages.in_order
         if not isinstance(stage, Stage):
             return None
-        key = stage.tracer, stage.block
+        key = stage.footprint, stage.block
         if key not in self._counted:
-            self._counted[key] = self._count(stage, stages)
+            try:
+                self._counted[key] = self._count(stage, stages)
+            except Blocked:
+                self._counted[key] = None
         return self._counted[key]
 
     def _count(self, stage: Stage, stages: Stages) -> int | None:
@@ -45,19 +42,10 @@ class Traffic:
             ],
             np.int64,
         )
-        walk = (ctypes.c_uint64 * 5)(marks.ctypes.data, len(marks), self._work_left)
-        self._loaded(stage).function(_COUNT, None, ctypes.c_char_p, ctypes.c_void_p)(stage.block, walk)
-        _, _, self._work_left, nbytes, is_unknown = walk
-        return None if is_unknown else int(nbytes)
-
-    def _loaded(self, stage: Stage) -> LoadedCode:
-        if stage.tracer not in self._code:
-            entry, layout = stage.dispatch.entry, stage.tracer.layout
-            inline = [isinstance(binding, Value) for binding in stage.dispatch.bindings]
-            built = cache.cached(
-                "traffic",
-                [entry.key, repr(inline), repr(this_processor())],
-                lambda: build_trace(entry, layout, _GLUE, [_COUNT], exact=True),
-            )
-            self._code[stage.tracer] = LoadedCode(built.partition(b"\n")[2], [_COUNT])
-        return self._code[stage.tracer]
+        sites, total = site_table(stage.footprint), 0
+        for accesses in self._walk.lists(stage, 0, stage.threads):
+            more: int = tallies().count_bytes(accesses, sites.ctypes.data, marks.ctypes.data, len(marks))
+            if more < 0:
+                return None
+            total += more
+        return total

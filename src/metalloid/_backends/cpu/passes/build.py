@@ -12,7 +12,6 @@ class CpuBuild(ThreadBuild):
     processor: Processor
     shape: Shape
     passes: int = 1  # of a merged launch, which each thread makes at once
-    is_hurried: bool = False  # the usual settings took too long
     by_group: bool = False  # whether an item of work is a group or a thread
     may_repeat: bool = False  # whether a build with several passes would gain
     has_classes: bool = False  # see vectoriser/columns.py

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from metalloid._msl.ir.cfg import loops_in, structure_of
 from metalloid._msl.ir.instruction import Instruction
 from metalloid._msl.ir.module import Block, Function
-from metalloid._msl.passes.symbols import THREAD
 from metalloid._msl.toolchain import llvm
 
-from .build import CpuBuild
+from .symbols import THREAD
+from .thread import ThreadBuild
 
 _MAX_BEFORE, _MAX_AFTER = 600, 2500  # instructions
 _MAX_ROUNDS = 16
 
 
-def unroll_short_loops(build: CpuBuild) -> None:
+def unroll_short_loops(build: ThreadBuild) -> None:
     thread = build.module.functions[THREAD]
     if build.is_hurried or len(thread) > _MAX_BEFORE or not any(_short_latches(thread)):
         return

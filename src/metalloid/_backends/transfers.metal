@@ -7,5 +7,7 @@
     }
 
 REPEAT(repeat1, uchar)
+REPEAT(repeat2, ushort)
 REPEAT(repeat4, uint)
+REPEAT(repeat8, ulong)
 REPEAT(repeat16, uint4)

@@ -28,10 +28,10 @@ class Load:
     largest_tile: int = _NO_LIMIT
     smallest_heavy_grid: int = _NO_LIMIT  # that is worth more than one unit
 
-    def with_stage(self, threads: int, work: float) -> Load:
+    def with_stage(self, threads: int, work: float, group: int = 0) -> Load:
         """More than a unit's share is worth giving it only while that takes less time than a launch."""
         merging = self.merging
-        largest = max(ceil_div(threads, merging.units), int(merging.launch_work / work), _SIMD_WIDTH)
+        largest = max(ceil_div(threads, merging.units), int(merging.launch_work / work), _SIMD_WIDTH, group)
         is_heavy = largest < threads
         return Load(
             merging,
@@ -48,7 +48,7 @@ class Load:
     def affordable(self, tiles: NDArray[np.uint16]) -> NDArray[np.int64]:
         sizes, units = tiles.astype(np.int64), self.merging.units
         sizes = sizes[sizes <= self.largest_tile]
-        if self.merging.by_wrapper:  # a multiprocessor runs several tiles at once
+        if self.merging.form != "commands":  # a multiprocessor runs several tiles at once
             return sizes
         # 17 tiles take 16 cores as long as 32 do.
         rounds, share = -(-self.threads // (sizes * units)), self.threads / units
@@ -63,7 +63,7 @@ class Load:
             cost = np.abs(np.log2(sizes) - math.log2(wanted)) + (sizes % _SIMD_WIDTH != 0)
             return int(sizes[np.argmin(cost)])
         whole_simd_groups, units = wanted // _SIMD_WIDTH * _SIMD_WIDTH, self.merging.units
-        if self.merging.by_wrapper or self.threads <= units * whole_simd_groups:
+        if self.merging.form != "commands" or self.threads <= units * whole_simd_groups:
             return whole_simd_groups
         rounds = ceil_div(self.threads, units * wanted)
         even = ceil_div(self.threads, units * rounds)
