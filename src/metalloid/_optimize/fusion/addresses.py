@@ -64,7 +64,8 @@ class Addresses(NamedTuple):
     )  # None for a wavefront, whose fields stay in place. Its tile is the slabs from y up to z
     parameters: Sequence[str] = (
         "ptr %chip",
-        "i32 %cell",
+        "i32 %cell",  # the first of the thread's column
+        "i32 %step",  # from there to its own
         "i32 %origin.0",
         "i32 %origin.1",
         "i32 %origin.2",
@@ -88,7 +89,8 @@ class Addresses(NamedTuple):
             code.lines, site, pointer = [], marks[str(call.result)], call.operands[2].value
             match targets.get(site):
                 case Near(element, offset):
-                    pointer = str(code.at(code.at("%chip", Value(code, "%cell"), element), offset))
+                    first = code.at("%chip", Value(code, "%cell"), element)
+                    pointer = str(code.at(code.at(first, Value(code, "%step"), element), offset))
                 case Located(may_miss=may_miss) as located:
                     pointer, is_inside, owners[site] = self._locate(code, located, pointer)
                     if may_miss and (self.frame or call.operands[1].integer):

@@ -71,6 +71,7 @@ class FusedEntry(Entry):
     def __init__(self, text: str, members: Mapping[Member, str], signature: Signature, key: str) -> None:
         self.name, self.signature, self.key, self.constants = signature.name, signature, key, ()
         self._text, self._members = text, members
+        self.compilation = next(iter(members)).entry.compilation  # for the checker, which quotes its source
         self.threadgroup_variables, self.builtin_variables = [], []
 
     @cached_property

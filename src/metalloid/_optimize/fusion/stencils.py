@@ -1,13 +1,14 @@
 """The fused kernel for a stencil in overlapping tiles (schedules/overlapped.py), and a wavefront's sparse stages.
 
 Each thread has a short column of cells. Only those that are still right are run, so the kernels never see values
-that the direct calls would not give them. A large grid has a second body for the tiles that touch no edge: there a
-thread runs its whole column without tests, where that is harmless, and its cells can share their loads.
+that the direct calls would not give them. A long column that touches no edge has code of its own, without guards.
+Where that is harmless it runs whole, so that its cells can share their loads.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from math import gcd, prod
 
 import numpy as np
@@ -29,8 +30,8 @@ from .addresses import Addresses, Frame, Located, Near, Owned, Placed, Target
 from .code import Int, Value
 from .kernel import Call, Kernel, calls_of
 
-_WORDS_IN_FLIGHT = 32  # of one thread
-_MIN_INNER_SHARE = 0.5  # of the tiles, for a body of their own
+_BYTES_IN_FLIGHT = 128  # of one thread
+_LONG_COLUMN = 3
 _UNIT_TYPES = {1: "i8", 2: "i16", 4: "i32", 8: "i64", 16: "<4 x i32>"}
 
 
@@ -61,7 +62,7 @@ class TileWriter:
     def dispatch(self, merged: Merged, mirrors: Mapping[int, Memory]) -> Dispatch:
         """`mirrors` are by their allocations' addresses."""
         self._kernel = kernel = Kernel()
-        self._code = code = kernel.code
+        self._code = kernel.code
         self._mirrors, tile, rows = mirrors, self._tile, self._schedule.shape.rows
         passes = kernel.loose_word(merged.count, "passes")
         numbers = unfolded(kernel.group, self._counts)
@@ -73,90 +74,48 @@ class TileWriter:
             kernel.local, [side // rows if axis == self._along else side for axis, side in enumerate(tile)]
         )
         first[self._along] *= rows if self._step == 1 else 1
-        self._locals = [
-            [each + row * self._step * (axis == self._along) for axis, each in enumerate(first)]
-            for row in range(rows)
-        ]
-        self._cells = [(z * tile[1] + y) * tile[0] + x for x, y, z in self._locals]
-        inner = self._inner_tiles()
-        is_inner = (
-            code.all(
-                *(
-                    code.within(number, each.start, each.stop)
-                    for number, each in zip(numbers, inner, strict=True)
-                )
-            )
-            if inner
-            else 0
-        )
-        for self._is_inner in (True, False) if inner else (False,):
-            with code.when(is_inner if self._is_inner else code.negated(is_inner)):
-                self._positions = [
-                    [self._position(axis, each) for axis, each in enumerate(local)] for local in self._locals
-                ]
-                self._write_body(passes)
+        self._local, self._rows = first, rows
+        self._cell = (first[2] * tile[1] + first[1]) * tile[0] + first[0]
+        self._cell_step = self._step * prod(tile[: self._along])
+        self._write_body(passes)
         most_threads = min(1024, align_up(self._schedule.tile, 32) * self._schedule.shape.resident)
         return kernel.dispatch(
             merged, prod(self._counts), self._schedule.tile, self._chip_bytes, most_threads=most_threads
         )
 
-    def _inner_tiles(self) -> list[range] | None:
-        """The numbers, along each axis, of those in which every thread has work and each site its usual offset."""
-        stencil = self._stencil
-        boxes = [
-            *(each.box for each in stencil.dense.values()),
-            *self._overwritten.values(),
-            *(each.box for each in stencil.shared if each.box),
-        ]
-        boxes += (
-            each.box
-            for dense in stencil.dense.values()
-            for each in dense.all_reaches()
-            if 2 * each.box.volume > dense.box.volume
-        )
-        low, high = np.max([box.lowest for box in boxes], 0), np.min([box.highest for box in boxes], 0)
-        found = [
-            range(
-                max(ceil_div(int(low[axis]) + core.start, len(core)), 0),
-                (int(high[axis]) + 1 - self._tile[axis] + core.start) // len(core) + 1,
-            )
-            for axis, core in enumerate(self._frame.core)
-        ]
-        self._inner_box = Box(as_size(low), as_size(high))
-        return found if prod(map(len, found)) > max(_MIN_INNER_SHARE * prod(self._counts), 32) else None
+    def _moved(self, place: Sequence[Int], row: Int) -> list[Int]:
+        return [each + row * self._step if axis == self._along else each for axis, each in enumerate(place)]
 
-    def _position(self, axis: int, local: Int) -> Int:
-        position: Int = self._origin[axis] + local
-        side = self._stencil.sides[axis]
-        if self._is_inner or not self._frame.wraps[axis]:
-            return position
-        return self._code.extreme(
-            "umin", self._code.extreme("umin", position, position + side), position - side
-        )
+    def _position(self, row: Int) -> list[Int]:
+        """In the domain."""
+        least, position = partial(self._code.extreme, "umin"), list[Int]()
+        for origin, local, side, wraps in zip(
+            self._origin, self._moved(self._local, row), self._stencil.sides, self._frame.wraps, strict=True
+        ):
+            own = origin + local
+            position.append(least(least(own, own + side), own - side) if wraps else own)
+        return position
 
-    def _holds(self, box: Box, row: int) -> Int:
-        if self._is_inner:
-            return 1
-        bounds = zip(
-            self._positions[row], box.lowest, box.highest, self._stencil.sides, self._frame.wraps, strict=True
-        )
+    def _holds(self, box: Box, position: Sequence[Int]) -> Int:
+        bounds = zip(position, box.lowest, box.highest, self._stencil.sides, self._frame.wraps, strict=True)
         return self._code.all(
             *(
-                self._code.within(each, low, high + 1)
+                self._code.within(each, low, max(high + 1, low))
                 for each, low, high, side, wraps in bounds
                 if not (wraps and high - low + 1 == side)
             )
         )
 
-    def _owns(self, row: int) -> Int:
+    def _holds_column(self, box: Box) -> Int:
+        highest = as_size(self._moved(box.highest, 1 - self._rows))
+        return self._holds(Box(box.lowest, highest), self._position(0))
+
+    def _owns(self, row: Int) -> Int:
         code, flags = self._code, []
         for local, origin, core, side in zip(
-            self._locals[row], self._origin, self._frame.core, self._stencil.sides, strict=True
+            self._moved(self._local, row), self._origin, self._frame.core, self._stencil.sides, strict=True
         ):
-            flags += [
-                code.within(local, core.start, core.stop),
-                1 if self._is_inner else code.below(origin + local, side),
-            ]
+            flags += [code.within(local, core.start, core.stop), code.below(origin + local, side)]
         return code.all(*flags)
 
     def _write_body(self, passes: Value) -> None:
@@ -202,97 +161,144 @@ class TileWriter:
         for site, reaches in self._stencil.dense[stage].reaches.items():
             yield from ((each.field, sites[site].writes, any(each.offset)) for each in reaches)
 
-    def _pieces(
-        self, fields: Sequence[Field], memories: Mapping[int, Memory]
-    ) -> Iterator[tuple[Field, int, str, list[tuple[Value, Value]]]]:
-        """For each field and row: the type of a unit, and each unit's address in device memory and on the chip."""
-        code = self._code
-        for field in fields:
-            memory, start = field.window.memory, field.start - field.window.first
-            unit, (width, height, _) = gcd(field.element, memory.address + start, 16), field.sides
-            first = code.at(self._kernel.buffer(memories.get(memory.address, memory)), start)
-            for row, (x, y, z) in enumerate(self._positions):
-                far = code.at(first, (z * height + y) * width + x, field.element)
-                near = code.at(
-                    code.at(self._kernel.chip, self._cells[row], field.element), self._offsets[field]
-                )
-                yield (
-                    field,
-                    row,
-                    f"{_UNIT_TYPES[unit]}",
-                    [(code.at(far, at), code.at(near, at)) for at in range(0, field.element, unit)],
-                )
+    def _units(
+        self, field: Field, memories: Mapping[int, Memory]
+    ) -> tuple[str, list[list[tuple[Value, Value]]]]:
+        """The type that it is copied in. For each row, each unit's address in device memory and on the chip."""
+        code, memory, start = self._code, field.window.memory, field.start - field.window.first
+        unit, (width, height, _) = gcd(field.element, memory.address + start, 16), field.sides
+        first = code.at(self._kernel.buffer(memories.get(memory.address, memory)), start)
+
+        def address(row: int) -> Value:
+            x, y, z = self._position(row)
+            return code.at(first, (z * height + y) * width + x, field.element)
+
+        top, chip = (
+            address(0),
+            code.at(code.at(self._kernel.chip, self._cell, field.element), self._offsets[field]),
+        )
+        rows = []
+        for row in range(self._rows):
+            far = (
+                address(row)
+                if self._frame.wraps[self._along]
+                else code.at(top, row * self._step * field.slab_bytes)
+            )
+            near = code.at(chip, row * self._cell_step * field.element)
+            rows.append([(code.at(far, at), code.at(near, at)) for at in range(0, field.element, unit)])
+        return _UNIT_TYPES[unit], rows
 
     def _load(self) -> None:
-        code, stores = self._code, list[str]()
-        wanted = [
+        code, kept = self._code, self._overwritten
+        # A sparse stage also reads cells that are no longer right, or not yet, so there they must hold something.
+        sampled = {
             each
-            for each in self._stencil.shared
-            if each not in self._overwritten or not (self._is_inner or self._overwritten[each] == each.box)
-        ]
-        for field, row, type_, places in self._pieces(wanted, {}):
+            for sparse in self._stencil.sparse.values()
+            for fields in sparse.fields.values()
+            for each in fields
+        }
+        rims = [each for each in kept if kept[each] != each.box and each not in sampled]
+        in_full = [each for each in self._stencil.shared if each not in kept or each in sampled]
+        if self._rows < _LONG_COLUMN:
+            return self._load_fields(in_full + rims)
+        self._load_fields(in_full)
+        with code.when(code.negated(code.all(*(self._holds_column(kept[each]) for each in rims)))):
+            self._load_fields(rims)
+
+    def _load_fields(self, fields: Sequence[Field]) -> None:
+        """The loads come first, so that they are in flight together. A cell that needs none becomes 0."""
+        code, stores, nbytes = self._code, list[str](), 0
+        for field in fields:
             assert field.box
-            is_new = self._holds(self._overwritten[field], row) if field in self._overwritten else 0
-            slots = [code.slot(type_, 16) for _ in places]
-            code.do(*(f"store {type_} zeroinitializer, ptr {slot}" for slot in slots))
-            with code.when(code.all(self._holds(field.box, row), code.negated(is_new))):
-                for slot, (far, _) in zip(slots, places, strict=True):
-                    code.do(f"store {type_} {code.emit(f'load {type_}, ptr {far}')}, ptr {slot}")
-            stores += (
-                f"store {type_} {code.emit(f'load {type_}, ptr {slot}')}, ptr {near}"
-                for slot, (_, near) in zip(slots, places, strict=True)
-            )
-            if len(stores) * field.element >= 4 * _WORDS_IN_FLIGHT * len(places):
-                code.do(*stores)
-                stores.clear()
+            type_, rows = self._units(field, {})
+            for row, places in enumerate(rows):
+                position, slots = self._position(row), [code.slot(type_, 16) for _ in places]
+                is_new = self._holds(self._overwritten[field], position) if field in self._overwritten else 0
+                code.do(*(f"store {type_} zeroinitializer, ptr {slot}" for slot in slots))
+                with code.when(code.all(self._holds(field.box, position), code.negated(is_new))):
+                    for slot, (far, _) in zip(slots, places, strict=True):
+                        code.do(f"store {type_} {code.emit(f'load {type_}, ptr {far}')}, ptr {slot}")
+                for slot, (_, near) in zip(slots, places, strict=True):
+                    stores.append(f"store {type_} {code.emit(f'load {type_}, ptr {slot}')}, ptr {near}")
+                if (nbytes := nbytes + max(field.element, 4)) >= _BYTES_IN_FLIGHT:
+                    code.do(*stores)
+                    stores, nbytes = [], 0
         code.do(*stores)
 
     def _store(self, fields: Sequence[Field]) -> None:
         code = self._code
-        for field, row, type_, places in self._pieces(fields, self._mirrors):
-            box = self._overwritten.get(field, field.box)
+        for field in fields:
+            box, (type_, rows) = self._overwritten.get(field, field.box), self._units(field, self._mirrors)
             assert box
-            with code.when(code.all(self._owns(row), self._holds(box, row))):
-                for far, near in places:
-                    code.do(f"store {type_} {code.emit(f'load {type_}, ptr {near}')}, ptr {far}")
+            for row, places in enumerate(rows):
+                with code.when(code.all(self._owns(row), self._holds(box, self._position(row)))):
+                    for far, near in places:
+                        code.do(f"store {type_} {code.emit(f'load {type_}, ptr {near}')}, ptr {far}")
 
     def _run_dense(self, call: Call, arguments: Value, turn: Int, shrunk: Vector, reach: Vector) -> None:
-        code, stage, along = self._code, call.task.stage, self._along
-        dense, addresses = self._stencil.dense[stage], self._addresses(stage)
+        code, along, rows, dense = self._code, self._along, self._rows, self._stencil.dense[call.task.stage]
         lows, highs = (
             [turn * int(step) + int(own) for step, own in zip(*pair, strict=True)]
             for pair in zip(self._per_pass, shrunk, strict=True)
         )
 
-        def is_right(axis: int, local: Int, slack: int = 0) -> Int:
+        def is_right(axis: int, row: Int = 0, slack: int = 0) -> Int:
+            local = self._moved(self._local, row)[axis] + slack
             return (
-                code.within(local + slack, lows[axis], self._tile[axis] + slack - highs[axis])
+                code.within(local, lows[axis], self._tile[axis] + slack - highs[axis])
                 if self._is_cut[axis]
                 else 1
             )
 
-        is_eager = self._is_inner and self._step == 1 and self._is_harmless(dense)
-        column = [is_right(axis, each) for axis, each in enumerate(self._locals[0]) if axis != along]
-        rows = len(self._locals)
-        with code.when(
-            code.all(*column, is_right(along, self._locals[0][along], rows - 1) if is_eager else 1)
-        ):
-            for row, local in enumerate(self._locals):
-                low, high = map(int, reach[:, along])
-                is_run = is_right(along, local[along])
-                if is_eager:
-                    is_run = (
-                        1
-                        if low <= row < rows - high
-                        else code.within(local[along], low, self._tile[along] - high)
-                    )
-                with code.when(code.all(is_run, self._holds(dense.box, row))):
-                    self._run_cell(call, dense, arguments, addresses, row)
+        def run_with_care(row: Int) -> None:
+            position = self._position(row)
+            with code.when(code.all(is_right(along, row), self._holds(dense.box, position))):
+                self._run_cell(call, arguments, dense.box, position, row)
 
-    def _run_cell(self, call: Call, dense: Dense, arguments: Value, addresses: Addresses, row: int) -> None:
-        code, box = self._code, self._inner_box if self._is_inner else dense.box
+        span, (low, high) = (rows - 1) * self._step, map(int, reach[:, along])
+        if rows < _LONG_COLUMN:
+            with code.when(code.all(*map(is_right, range(along)))):
+                for row in range(rows):
+                    run_with_care(row)
+            return
+        inner, is_harmless, top = self._inner_box(dense), self._is_harmless(dense), self._position(0)
+        is_across = self._holds(dense.box, [*top[:along], *dense.box.lowest[along:]])
+        with code.when(code.all(*map(is_right, range(along)), is_right(along, 0, span), is_across)):
+            is_inner = self._holds_column(inner)
+            with code.when(is_inner):
+                for row in range(rows):
+                    is_run = is_right(along, row)
+                    if is_harmless:
+                        is_inside = low <= row * self._step <= span - high
+                        is_run = (
+                            1
+                            if is_inside
+                            else code.within(
+                                self._moved(self._local, row)[along], low, self._tile[along] - high
+                            )
+                        )
+                    with code.when(is_run):
+                        self._run_cell(call, arguments, inner, self._moved(top, row), row)
+            with code.when(code.negated(is_inner)), code.loop(rows) as each_row:
+                run_with_care(each_row)
+
+    def _inner_box(self, dense: Dense) -> Box:
+        """Where each site has its usual offset."""
+        boxes = [dense.box]
+        for reaches in dense.reaches.values():
+            on_chip = [each for each in reaches if each.field in self._offsets]
+            if len(set(map(self._near, on_chip))) > 1:
+                boxes += (each.box for each in on_chip if 2 * each.box.volume > dense.box.volume)
+        return Box(
+            as_size(np.max([box.lowest for box in boxes], 0)),
+            as_size(np.min([box.highest for box in boxes], 0)),
+        )
+
+    def _run_cell(self, call: Call, arguments: Value, box: Box, cell: Sequence[Int], row: Int) -> None:
+        """The cell is known to lie in the box."""
+        code, dense = self._code, self._stencil.dense[call.task.stage]
         position: list[Int] = [0, 0, 0]
-        for axis, each in enumerate(self._positions[row]):
+        for axis, each in enumerate(cell):
             position[dense.axes[axis]] = own = each - dense.shift[axis]
             if isinstance(own, Value):  # so that the kernel's own guards go
                 code.assume(code.below(own, box.highest[axis] + 1 - dense.shift[axis]))
@@ -304,9 +310,11 @@ class TileWriter:
                 [number, 0, 0],
                 1 if prod(dense.sides) == dense.stage.threads else code.below(number, dense.stage.threads),
             )
-        context = self._kernel.chip, self._cells[row], *self._origin, self._owns(row)
+        context = self._kernel.chip, self._cell, row * self._cell_step, *self._origin, self._owns(row)
         with code.when(is_thread):
-            self._kernel.call(call.task, arguments, Place(position), addresses=addresses, context=context)
+            self._kernel.call(
+                call.task, arguments, Place(position), addresses=self._addresses(dense, box), context=context
+            )
 
     def _is_harmless(self, dense: Dense) -> bool:
         """Whether it may be run on cells that are no longer right: it then spoils only its own, and cannot fault."""
@@ -318,29 +326,24 @@ class TileWriter:
 
     def _run_sparse(self, call: Call, arguments: Value) -> None:
         code, kernel, stage, block = self._code, self._kernel, call.task.stage, self._schedule.tile
+        addresses = Addresses(_sparse_targets(self._stencil, stage, self._offsets), self._frame)
         with code.loop(ceil_div(stage.threads, block)) as round_:
             number = round_ * block + kernel.local
             with code.when(code.below(number, stage.threads)):
                 place, context = (
                     Place(unfolded(number, stage.dispatch.grid.threads)),
-                    (kernel.chip, 0, *self._origin, code.is_zero(kernel.group)),
+                    (kernel.chip, 0, 0, *self._origin, code.is_zero(kernel.group)),
                 )
-                kernel.call(call.task, arguments, place, addresses=self._addresses(stage), context=context)
+                kernel.call(call.task, arguments, place, addresses=addresses, context=context)
 
-    def _addresses(self, stage: Stage) -> Addresses:
-        if stage in self._stencil.sparse:
-            return Addresses(_sparse_targets(self._stencil, stage, self._offsets), self._frame)
-        dense, targets = self._stencil.dense[stage], list[tuple[int, Target]]()
+    def _addresses(self, dense: Dense, box: Box) -> Addresses:
+        stage, targets = dense.stage, list[tuple[int, Target]]()
         for number, site in enumerate(stage.footprint.sites):
             window = stage.windows_at(number)[0] if site.parameters else None
             fields = [each for each in self._stencil.shared if each.window is window]
             if site.role == Role.MADE and fields:
                 reaches = dense.reaches.get(number, [])
-                near = {
-                    self._near(each)
-                    for each in reaches
-                    if not self._is_inner or _overlap(each.box, self._inner_box)
-                }
+                near = {self._near(each) for each in reaches if _overlap(each.box, box)}
                 used = list(dict.fromkeys(each.field for each in reaches)) or fields
                 targets.append(
                     (
@@ -397,7 +400,7 @@ def by_slabs(stencil: Stencil, task: Task) -> Dispatch:
     place = Place(unfolded(kernel.local, stage.dispatch.grid.threads))
     addresses, context = (
         Addresses(_sparse_targets(stencil, stage, {}), None),
-        ("null", 0, 0, first, end, kernel.code.is_zero(first)),
+        ("null", 0, 0, 0, first, end, kernel.code.is_zero(first)),
     )
     kernel.call(task, kernel.arguments(Call(task, {}, {}), 0), place, addresses=addresses, context=context)
     return kernel.dispatch(Merged((task.merged_dispatch,), 1, ""), 1, stage.threads, 0)
