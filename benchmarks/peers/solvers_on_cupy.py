@@ -70,11 +70,11 @@ class Captured:
         self._module = cupy.RawModule(code=PRELUDE + kernels_of(solver, ".cu").read_text())
         self._module.compile()
         self._blocks, self.lib = blocks, self
-        calls, self.results = solver.job(self)
+        self._calls, self.results = solver.job(self)  # the calls keep their arrays alive
         cupy.cuda.Device().synchronize()
         with cupy.cuda.Stream(non_blocking=True) as self._stream:
             self._stream.begin_capture()
-            calls()
+            self._calls()
             self._graph = self._stream.end_capture()
 
     def run(self):
