@@ -1,6 +1,7 @@
 """Small helpers that every layer needs."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -32,3 +33,8 @@ class BoundedDict(dict[Key, Item]):
         if len(self) >= self._limit and key not in self:
             self.clear()
         super().__setitem__(key, item)
+
+
+def clock_number() -> int:
+    """The clock for native code to read. On macOS the monotonic one counts only whole microseconds."""
+    return getattr(time, "CLOCK_UPTIME_RAW", time.CLOCK_MONOTONIC)

@@ -1,7 +1,6 @@
 """A kernel that crashes on the CPU raises an error, and everything else goes on."""
 
 import signal
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -66,7 +65,6 @@ def test_direct_calls_and_replays(cpu, lib, name):
                 cpu.wait()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has wide fences")
 def test_a_grid_far_too_large_and_a_wrapped_index_reach_no_other_memory():
     script = """
         heap = [np.zeros(1 << 20, np.int32) for _ in range(8)]

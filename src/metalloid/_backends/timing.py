@@ -10,6 +10,8 @@ from functools import lru_cache, partial
 from time import perf_counter
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from metalloid._util import clock_number
+
 from .base import Memory
 from .commands import (
     Copy,
@@ -137,12 +139,13 @@ class SynchronousStopwatch(Stopwatch):
 
 
 def native_clock() -> tuple[float, float]:
-    """What to add to CLOCK_MONOTONIC, which native code reads, to get the host's clock; and the error of that."""
+    """What to add to the clock that native code reads to get the host's; and the error of that."""
+    clock = clock_number()
     if time.get_clock_info("perf_counter").implementation == "clock_gettime(CLOCK_MONOTONIC)":
-        return 0.0, time.clock_getres(time.CLOCK_MONOTONIC)
-    trials = [(perf_counter(), time.clock_gettime(time.CLOCK_MONOTONIC), perf_counter()) for _ in range(9)]
+        return 0.0, time.clock_getres(clock)
+    trials = [(perf_counter(), time.clock_gettime(clock), perf_counter()) for _ in range(9)]
     before, native, after = min(trials, key=lambda trial: trial[2] - trial[0])
-    return (before + after) / 2 - native, (after - before) / 2 + time.clock_getres(time.CLOCK_MONOTONIC)
+    return (before + after) / 2 - native, (after - before) / 2 + time.clock_getres(clock)
 
 
 def work_of(launch: Launch) -> Work:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import time
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,6 +11,7 @@ from metalloid._backends.base import Backend
 from metalloid._backends.commands import Dispatch
 from metalloid._errors import KernelError
 from metalloid._msl.toolchain.jit import load_runtime
+from metalloid._util import clock_number
 
 from .memory import Scratchpad
 from .objects import Addresses, ObjectTable, Subject
@@ -71,7 +71,7 @@ class Runner:
             frame_bytes=facts.tables.frame_bytes,
             traces_outputs=table.mark_possible_states(),
             timeout=int(min(timeout, _LONGEST_TIMEOUT) * 1e9),
-            clock=time.CLOCK_MONOTONIC,
+            clock=clock_number(),
             events=ctypes.addressof(self._events),
             epoch=self._epoch,
             **addresses._asdict(),

@@ -3,6 +3,7 @@
 import ctypes
 import itertools
 import mmap
+import sys
 import weakref
 from collections import defaultdict, deque
 from functools import cache
@@ -16,6 +17,7 @@ _FENCE = 1 << 20
 # Workers start far apart in a grid that is much too large, and `a[i - 1]` wraps round to the last `uint`. Both
 # jump over a narrow fence. This one covers any `uint` index of 4-byte elements, and costs only addresses.
 _WIDE_FENCE = 16 << 30
+_ADDRESSES_OF_MACOS = 1 << 47
 _HUGE_PAGES_FROM = 4 << 20
 _SHARED_BYTES, _MAX_SHARERS = 64 << 20, 1024
 
@@ -40,12 +42,13 @@ def _most_alone() -> int:
 
 @cache
 def _most_wide() -> int:
-    """How many arrays get a wide fence: a sixteenth of the addresses, which Linux hands out from the top."""
+    """How many arrays get a wide fence: a sixteenth of the addresses."""
     import resource
 
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         return 0
-    return Fenced(0).address // 16 // _WIDE_FENCE
+    # Linux hands them out from the top, which differs between processors. macOS starts at the bottom.
+    return (_ADDRESSES_OF_MACOS if sys.platform == "darwin" else Fenced(0).address) // 16 // _WIDE_FENCE
 
 
 class Fenced:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import struct
 import threading
-import time
 import weakref
 from enum import IntEnum
 from functools import cache
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING
 from metalloid._backends.assertions import Assertions
 from metalloid._backends.base import Memory
 from metalloid._msl.toolchain.jit import load_runtime
-from metalloid._util import after_fork, ceil_div
+from metalloid._util import after_fork, ceil_div, clock_number
 
 from .faults import STACK_BYTES, Fault, describe_platform
 from .fences import Fenced
@@ -105,7 +104,7 @@ class Pool:
     def _publish(self) -> None:
         scratch = self._scratch.address, self._scratch.stride
         stacks = self._stacks.address + STACK_BYTES, self._stacks.stride
-        settings = *scratch, *stacks, self.size, time.CLOCK_MONOTONIC
+        settings = *scratch, *stacks, self.size, clock_number()
         _SETTINGS.pack_into(self._state.bytes.data, ctypes.sizeof(Fault), *settings)
 
     def _for_each_worker(self, nbytes: int) -> Fenced:

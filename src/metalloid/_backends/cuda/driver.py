@@ -129,8 +129,7 @@ class Gpu:
     def _load_runtime(self) -> None:
         from metalloid._msl.toolchain.jit import load_runtime
 
-        version = min(self.driver_version, _DRIVER_WITH_EDGE_DATA)
-        calls = [int(check(cu.cuGetProcAddress(name.encode(), version, 0))[0]) for name in _NATIVE_CALLS]
+        calls = list(map(self.address_of, _NATIVE_CALLS))
         self._table = (ctypes.c_uint64 * (len(calls) + 3))(int(self.context), int(self.stream), *calls, 0)
         self.table_address = ctypes.addressof(self._table)
         exports = ["__mt_launch", "__mt_wait", "__mt_launch_graph", "__mt_append_node"]
@@ -141,6 +140,11 @@ class Gpu:
         self._wait = code.function("__mt_wait", status, pointer)
         self.launch_graph = code.function("__mt_launch_graph", status, pointer, pointer)
         self.append_node = code.function("__mt_append_node", status, pointer, pointer, data, ctypes.c_int)
+
+    def address_of(self, call: str) -> int:
+        """Of a call in a form that this driver has. cuda-bindings asks for its newest, which an old driver lacks."""
+        version = min(self.driver_version, _DRIVER_WITH_EDGE_DATA)
+        return int(check(cu.cuGetProcAddress(call.encode(), version, 0))[0])
 
     def _disown(self) -> None:
         self.usable = False

@@ -15,6 +15,7 @@ from .memory import memsets
 from .program import CudaProgram
 
 _SMALL_TRANSFER_BYTES = 1 << 20
+_ELAPSED_TIME = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class CudaReplay(ChunkedReplay):
@@ -149,4 +150,9 @@ class _Span:
             while int(cu.cuEventQuery(self._end)[0]) == NOT_READY:
                 if time.perf_counter() - began > 0.002:
                     time.sleep(0.0002)
-            return float(check(cu.cuEventElapsedTime(self._start, self._end))) / 1000
+            elapsed, milliseconds = (
+                _ELAPSED_TIME(self._gpu.address_of("cuEventElapsedTime")),
+                ctypes.c_float(),
+            )
+            check((elapsed(ctypes.byref(milliseconds), int(self._start), int(self._end)),))
+        return milliseconds.value / 1000

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import statistics
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -23,6 +22,7 @@ from metalloid._backends.commands import Advance, Copy, Dispatch, Operation, Reg
 from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, native_clock, work_of
 from metalloid._errors import Error
 from metalloid._msl.toolchain.jit import load_runtime
+from metalloid._util import clock_number
 
 from .clock import Clock
 from .driver import Gpu, check, cu, failure
@@ -57,7 +57,7 @@ class CudaStopwatch(Stopwatch):
         self._send = self._code.function(
             "__mt_bracket", ctypes.c_int, ctypes.c_void_p, data, data, data, ctypes.c_int64
         )
-        self._bracket = (ctypes.c_int64 * 5)(gpu.native_launch, self.clock.gate_address, time.CLOCK_MONOTONIC)
+        self._bracket = (ctypes.c_int64 * 5)(gpu.native_launch, self.clock.gate_address, clock_number())
         self._offset = native_clock()[0]
         self._compare(0.0)
         self.floor = self._measure_floor()

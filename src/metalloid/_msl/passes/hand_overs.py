@@ -60,7 +60,7 @@ def _fence(module: Module, scopes: Collection[Scope]) -> None:
     if not any(_publishes(each, "device") for function in functions for each in function):
         return
     thread = module.functions[THREAD]
-    if len(functions) > 1 and any(map(_is_atomic_access, (each for f in functions for each in f))):
+    if any(each.callee in module.functions or each.called_pointer for each in thread):
         for (
             function
         ) in functions:  # a recursive function was not inlined, so the order of accesses is unknown
@@ -70,10 +70,6 @@ def _fence(module: Module, scopes: Collection[Scope]) -> None:
     for scope in scopes:
         fences |= dict.fromkeys(_needed(thread, touches, scope), scope)
     _insert(thread, fences)
-
-
-def _is_atomic_access(instruction: Instruction) -> bool:
-    return instruction.is_atomic and instruction.opcode != "fence"
 
 
 def _publishes(instruction: Instruction, scope: Scope) -> bool:
@@ -165,7 +161,7 @@ def _round_every_atomic(function: Function) -> Fences:
         for block in function.blocks
         for index, instruction in enumerate(block.instructions)
         for offset, ordering in enumerate(("release", "acquire"))
-        if _is_atomic_access(instruction)
+        if instruction.is_atomic and instruction.opcode != "fence"
     }
 
 
