@@ -24,7 +24,7 @@ from ._arguments.wording import ParameterSite
 from ._array import Array
 from ._backends.commands import Binding, Dispatch, Grid, Region, Scratch
 from ._constants import pack_constants
-from ._errors import ArgumentError
+from ._errors import ArgumentError, CompileError
 from ._msl.reflect.constants import fingerprint
 from ._observers import submitting
 from ._recording import OPEN, recording_on
@@ -225,8 +225,18 @@ class Kernel:
         return self._device._backend.program(self._entry).max_group_size
 
 
+class _KernelInPython(Kernel):
+    """A kernel that makes every call the general way."""
+
+    __call__ = submitting(Kernel.__call__)  # type: ignore[assignment]
+
+
 def make_kernel(device: Device, entry: Entry) -> Kernel:
-    kernel: Kernel = with_native_call(Kernel)(device, entry)
+    try:
+        type_ = with_native_call(Kernel)
+    except (CompileError, RuntimeError, OSError):  # the JIT cannot start, which need not stop Metal
+        type_ = _KernelInPython
+    kernel: Kernel = type_(device, entry)
     return kernel
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import metalloid as mt
 from metalloid._msl.frontend import driver
-from metalloid._msl.passes import initialisers, limits
-from metalloid._msl.toolchain import clang
+from metalloid._msl.passes import limits
+from metalloid._msl.toolchain import clang, jit
 
 PAST_LIMITS = """
 #define KERNEL(name) kernel void name(device int* a)
@@ -78,7 +78,7 @@ def test_what_would_end_llvm_or_python_is_refused(cpu, lib, name, message):
 
 
 def test_an_endless_initialiser_is_stopped(cpu, lib, monkeypatch):
-    monkeypatch.setattr(initialisers, "_LIMITS", clang.Limits(seconds=1))
+    monkeypatch.setattr(jit, "_APART_LIMITS", clang.Limits(seconds=1))
     with pytest.raises(mt.CompileError, match="constant ran for more than 1 s"):
         lib.endless_constant(cpu.zeros(4, np.int32), threads=1)
 

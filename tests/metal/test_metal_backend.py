@@ -27,7 +27,7 @@ def test_a_missing_device_says_what_to_install(monkeypatch, platform, advice):
     assert "pyobjc-framework-Metal" in str(caught.value)
 
 
-@pytest.mark.parametrize(("model", "cause"), [("intel", "not Apple silicon"), ("ventura", "macOS 14")])
+@pytest.mark.parametrize(("model", "cause"), [("intel", "not Apple silicon"), ("ventura", "macOS 15")])
 def test_an_unsupported_mac_is_refused_and_not_listed(model, cause):
     with standin.installed(model):
         assert "metal" not in mt.devices()

@@ -24,7 +24,10 @@ def is_written(entry: Entry, position: int) -> bool:
 def _positions(entry: Entry, use: str) -> list[int]:
     def find() -> list[int]:
         from metalloid._msl.passes.parameter_uses import indexed_positions, written_positions
+        from metalloid._msl.toolchain import jit
 
-        return (indexed_positions if use == "indexed" else written_positions)(entry.ir())
+        # Without the JIT, which Metal can do without, program-scope constants stay uncomputed.
+        ir = str(entry.extract.module) if jit.failure() else entry.ir()
+        return (indexed_positions if use == "indexed" else written_positions)(ir)
 
     return list(cache.cached_json(use, [entry.key], find))

@@ -48,6 +48,12 @@ def print_versions() -> None:
         _print_fact("compiler", clang.version())
     except mt.Error as error:
         _print_fact("compiler", f"not working: {error}")
+    try:
+        from metalloid._msl.toolchain import jit
+
+        _print_fact("JIT", jit.failure() or "working")
+    except (ImportError, OSError) as error:
+        _print_fact("JIT", f"not working: {error}")
 
 
 def print_device(dev: mt.Device) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from metalloid._errors import DeviceError
 
-_OLDEST_MACOS = 14  # the first whose language has bfloat
+_OLDEST_MACOS = 14  # the first whose language has bfloat. Only 15 is promised: see toolchain/locate.py
 
 
 class Gpu:
@@ -59,9 +59,7 @@ class Gpu:
                 'Upgrade it with: pip install "pyobjc-framework-Metal>=13.1"'
             )
         if not self.objc.macos_available(_OLDEST_MACOS, 0):
-            raise DeviceError(
-                f"metal: macOS {_OLDEST_MACOS} or later is required.\nUpdate it, or use the device 'cpu'."
-            )
+            raise DeviceError("metal: this macOS is too old.\nUpdate it to macOS 15 or later.")
 
     def pool(self) -> Any:
         """Without one, whatever Metal autoreleases in a Python thread is never freed."""

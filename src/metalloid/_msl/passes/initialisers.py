@@ -1,21 +1,16 @@
 """Computes the program-scope constants that clang could not, since a GPU runs no constructors."""
 
 import json
-import sys
-from pathlib import Path
 
 from metalloid._errors import CompileError
 from metalloid._msl.ir.layout import array_shape, measure, struct_members
 from metalloid._msl.ir.lines import without_lines
 from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.syntax import byte_string, mentioned_globals
-from metalloid._msl.toolchain import cache, clang
+from metalloid._msl.toolchain import cache
 
 from .pipeline import Build
 from .symbols import INITIALISER
-
-_SCRIPT = Path(clang.__file__).with_name("run_initialiser.py")
-_LIMITS = clang.Limits(seconds=20)
 
 
 def bake_initialisers(build: Build) -> None:
@@ -36,7 +31,7 @@ def bake_initialisers(build: Build) -> None:
     exports = [INITIALISER, *written]
     code = jit.this_processor().object_code(str(runnable), exports=exports)
     request = json.dumps([code.hex(), {name: measure(module, type_)[0] for name, type_ in written.items()}])
-    values = json.loads(cache.cached("initialised", [request], lambda: _run_apart(request)))
+    values = json.loads(cache.cached("initialised", [request], lambda: _run(request)))
     for name, type_ in written.items():
         if _holds_pointer(module, type_):
             raise CompileError(
@@ -49,16 +44,10 @@ def bake_initialisers(build: Build) -> None:
     del module.functions[INITIALISER]
 
 
-def _run_apart(request: str) -> bytes:
-    import llvmlite
+def _run(request: str) -> bytes:
+    from metalloid._msl.toolchain import jit
 
-    command = [sys.executable, "-I", str(_SCRIPT), str(Path(llvmlite.__file__).parents[1]), INITIALISER]
-    try:
-        ending = clang.run_within_limits(command, request, _LIMITS)
-    except OSError as error:
-        raise CompileError(
-            f"Computing a program-scope constant needs to run {sys.executable}: {error}."
-        ) from None
+    ending = jit.run_apart(INITIALISER, request)
     if ending.status or ending.excess:
         raise CompileError(
             f"error: the initialiser of a program-scope constant {ending.excess or 'crashed'}.\n"

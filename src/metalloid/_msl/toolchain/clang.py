@@ -138,11 +138,14 @@ def run(
         ending = run_within_limits([*command, *arguments], text, limits)
     except OSError as error:
         raise CompileError(
-            f"clang could not be run as {' '.join(command)!r}: {error}. It needs a writable temporary "
+            locate.obstacle()
+            or f"clang could not be run as {' '.join(command)!r}: {error}. It needs a writable temporary "
             "folder, and either the ziglang package or a working command in METALLOID_CLANG."
         ) from None
     if ending.excess:
         raise OverrunError(f"{subject}: the compiler {ending.excess} and was stopped. {advice}")
+    if ending.status and "dyld" in ending.messages and (obstacle := locate.obstacle()):
+        raise CompileError(obstacle)
     crashed = ending.status not in (0, 1) or _CRASHED in ending.messages
     if crashed and not _CANNOT_GENERATE.search(ending.messages):
         raise OverrunError(

@@ -2,6 +2,9 @@
 
 import ctypes
 import itertools
+import json
+import platform
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -21,6 +24,18 @@ _HALF_CONVERSIONS = Path(__file__).with_name("half.cpp")
 _HALF_SYMBOLS = ("__truncsfhf2", "__extendhfsf2")
 _LIBRARIES_PER_JIT = 32
 _library_numbers = itertools.count()
+_RUN_APART = Path(__file__).with_name("run_apart.py")
+_APART_LIMITS = clang.Limits(seconds=20)
+# llvmlite does not test its JIT on macOS, which may also kill a process that runs code it has not signed.
+_NEEDS_TRIAL = sys.platform == "darwin"
+_TRIAL = """@found = global i32 0
+declare i32 @getpid()
+define void @trial() {
+  %number = call i32 @getpid()
+  store i32 %number, ptr @found
+  ret void
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -71,10 +86,42 @@ def _jit(generation: int) -> Any:
     return binding.create_lljit_compiler(this_processor().machine(), use_jit_link=True)
 
 
+def run_apart(function: str, request: str) -> clang.Ending:
+    """Runs object code in another process. run_apart.py says what a request holds."""
+    command = [sys.executable, "-I", str(_RUN_APART), str(Path(binding.__file__).parents[2]), function]
+    try:
+        return clang.run_within_limits(command, request, _APART_LIMITS)
+    except OSError as error:
+        raise CompileError(f"Running machine code apart needs to start {sys.executable}: {error}.") from None
+
+
+def _try_apart() -> bytes:
+    code = this_processor().object_code(_TRIAL, exports=["trial", "found"])
+    ending = run_apart("trial", json.dumps([code.hex(), {"found": 4}]))
+    if ending.status or ending.excess:
+        last_words = ending.messages.strip().rpartition("\n")[2]
+        raise CompileError(f"a trial {ending.excess or f'ended with status {ending.status}'}. {last_words}")
+    return b""
+
+
+@cache
+def failure() -> str | None:
+    """Why no machine code can run in this process, if none can."""
+    try:
+        if _NEEDS_TRIAL:
+            disk.cached("trial", [sys.executable, sys.version, platform.platform()], _try_apart)
+        _jit(0)
+    except (CompileError, RuntimeError) as error:
+        return f"LLVM's JIT does not work in this Python: {str(error).strip()}"
+    return None
+
+
 class LoadedCode:
     """Object code in memory, until the last reference to this goes."""
 
     def __init__(self, code: bytes, exports: Collection[str]) -> None:
+        if reason := failure():
+            raise CompileError(f"{reason}\nThe device 'metal' works without it, but merges no dispatches.")
         builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in exports:
             builder.export_symbol(name)

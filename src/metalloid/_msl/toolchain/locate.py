@@ -7,6 +7,8 @@ from pathlib import Path
 
 from metalloid._errors import CompileError
 
+_OLDEST_MACOS = 15  # as its binary declares. The name of its wheel says 13
+
 
 def clang_command() -> list[str]:
     """The words that start clang."""
@@ -23,6 +25,19 @@ def clang_command() -> list[str]:
             "or set METALLOID_CLANG to a command that runs clang 22."
         )
     return [str(folder / "zig"), "clang"]
+
+
+def obstacle() -> str | None:
+    """Why the clang of `ziglang` may not start on this system, if there is a known reason."""
+    import platform
+
+    version = platform.mac_ver()[0]
+    if not version or int(version.partition(".")[0]) >= _OLDEST_MACOS or os.environ.get("METALLOID_CLANG"):
+        return None
+    return (
+        f"clang did not start: the one in the ziglang package is built for macOS {_OLDEST_MACOS} or later, and this "
+        f"is {version}.\nUpdate macOS, or set METALLOID_CLANG to a command that runs clang 22."
+    )
 
 
 def identity() -> str:

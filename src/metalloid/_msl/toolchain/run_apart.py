@@ -1,4 +1,4 @@
-"""A script, so that a constant's initialiser that crashes or never ends takes only this process with it.
+"""A script, so that machine code that crashes or never ends takes only this process with it.
 
 Its arguments are the folder of llvmlite and the function to run. It reads object code and the sizes of variables,
 and writes their values, both as JSON. It imports nothing of Metalloid, which would be slow.
@@ -20,7 +20,7 @@ if __name__ == "__main__":
     for name in (function, *sizes):
         builder.export_symbol(name)
     jit = binding.create_lljit_compiler(use_jit_link=True)
-    library = builder.link(jit, "constants")
+    library = builder.link(jit, "apart")
     ctypes.CFUNCTYPE(None)(library[function])()
     json.dump({name: ctypes.string_at(library[name], size).hex() for name, size in sizes.items()}, sys.stdout)
     library.close()
