@@ -103,6 +103,8 @@ def test_pillow_images_keep_their_colours(cpu, lib):
         ({"data": RGBA, "format": "rg8unorm"}, "4 channels, but 'rg8unorm' has 2"),
         ({"data": RGBA, "kind": "cube"}, "kind is 'cube'.*not supported"),
         ({"data": GREY, "kind": "3d"}, r"\(depth, height, width\)"),
+        ({"shape": (8,), "kind": "buffer", "format": "rgba8unorm_srgb"}, "not supported for a 'buffer'"),
+        ({"shape": (2049, 8), "kind": "1d_array"}, "layers 2049"),
         ({"shape": (3, 8, 8)}, 'kind="3d".*kind="2d_array"'),
         ({"shape": (0, 8)}, "height 0.*cannot be empty"),
         ({"shape": (1, 16385)}, "width 16385, but Metal allows 1 to 16384"),

@@ -73,7 +73,7 @@ class Texture:
 
     @property
     def kind(self) -> str:
-        """One of "1d", "2d", "3d" and "2d_array"."""
+        """One of "1d", "2d", "3d", "1d_array", "2d_array" and "buffer"."""
         return self._image.kind
 
     @submitting

@@ -1,5 +1,6 @@
 """Which overload a call reaches: by address space, and beside the library's own."""
 
+import numpy as np
 import pytest
 
 import metalloid as mt
@@ -119,3 +120,54 @@ def test_the_library_keeps_its_own_types_and_leaves_the_rest_to_the_user(dev, li
 def test_a_constructor_that_cannot_be_chosen_is_refused(declaration):
     with pytest.raises(mt.CompileError, match=r"'x' may need the '\w+' constructor of 'Cell'"):
         mt.device("cpu").compile(CELL + declaration)
+
+
+OWN_NAMES = """
+#include <metal_stdlib>
+namespace mine {
+template <class T, metal::enable_if_t<metal::is_floating_point_v<T>, bool> = true> T simd_max(T x) { return x + T(1); }
+template <class T> T top(T x) { return simd_max(x); }
+
+template <class T> T abs(T x) { return x + T(2); }  // the library's is more constrained, and would win
+template <class T> T size(T x) { return abs<T>(abs(x)); }
+
+template <class T, metal::enable_if_t<sizeof(T) == 2, bool> = true> T floor(T x) { return x + T(3); }
+template <class T> T down(T x) { return floor(x); }
+struct Later {};
+Later floor(Later x) { return x; }
+}
+kernel void own(device float* out [[user(slot)]], metal::texture1d<float> ones [[user(row), texture(0)]]) {
+    out[0] = float(mine::top(bfloat(1))), out[1] = mine::top(float2(1)).y;
+    out[2] = float(mine::size(bfloat(-8))), out[3] = mine::size(float3(-8)).z;
+    out[4] = float(mine::down(bfloat(1))) * ones.read(0u).x;
+}
+"""
+
+
+def test_a_function_in_a_namespace_hides_the_librarys_for_every_type(dev):
+    out = dev.zeros(5)
+    dev.compile(OWN_NAMES).own(out, dev.texture(np.ones(1, np.float32)), threads=1)
+    assert out.numpy().tolist() == [2, 2, -4, -4, 4]
+
+
+def test_the_library_is_still_found_through_a_vector_where_nothing_else_fits(cpu):
+    source = "struct S {}; S ceil(S x) { return x; }\nkernel void up(device float2* v) { *v = ceil(*v); }"
+    values = np.array([0.5, 1.5], np.float32)
+    cpu.compile(source).up(values, threads=1)
+    assert values.tolist() == [1, 2]
+
+
+def test_a_stage_functions_resource_may_have_a_user_attribute(dev):
+    source = """vertex float4 v(uint i [[vertex_id]]) { return float4(i & 2 ? 3 : -1, i & 1 ? 3 : -1, 0, 1); }
+        fragment float4 f(constant float& level [[user(slot)]]) { return level; }"""
+    lib, target = dev.compile(source), dev.texture(shape=(2, 2), format="r32float")
+    dev.draw(lib.v, lib.f, target=target, vertices=3, fragment_args=[0.5])
+    assert target.numpy().tolist() == [[0.5, 0.5]] * 2
+
+
+def test_an_error_keeps_the_users_own_namespace_called_metal(cpu):
+    source = (
+        "namespace c10::metal { struct S {}; }\nkernel void k(device float2* v) { int x = c10::metal::S(); }"
+    )
+    with pytest.raises(mt.CompileError, match="'c10::metal::S' to 'int'"):
+        cpu.compile(source)

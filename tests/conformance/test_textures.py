@@ -47,6 +47,20 @@ kernel void kinds(texture1d<float> row, texture3d<float> volume, texture2d_array
     if (at.x < 8) sizes[at.x] = all[at.x];
 }
 
+struct Strips { texture1d_array<float> rows; texture_buffer<uint> bytes; };
+
+kernel void strips(texture1d_array<float> rows, texture1d_array<float, access::write> new_rows, constant Strips& held,
+                   device float* samples, AT(uint2)) {
+    new_rows.write(rows.read(at.x, at.y + 1) + held.bytes.read(at.x).x + rows.get_array_size(), at.x, at.y);
+    constexpr sampler between(filter::linear);
+    float u = (at.x + 1.0f) / rows.get_width();
+    samples[at.y * rows.get_width() + at.x] = held.rows.sample(between, u, at.y + 1).x;
+}
+
+kernel void long_row(texture_buffer<uint> bytes, texture_buffer<uint, access::read_write> sums, AT(uint)) {
+    sums.write(sums.read(at) + bytes.read(at + 1) + bytes.get_width() % 8, at);
+}
+
 kernel void look(texture2d<float> image, sampler how, const device float2* uv, device float4* out, AT(uint)) {
     out[at] = image.sample(how, uv[at]);
 }
@@ -211,6 +225,32 @@ def test_rows_volumes_and_layers(dev, lib, rng):
     for output, expected in zip(outputs, (-row, layers + row, 2 * volume[:2]), strict=True):
         assert_array_equal(output.numpy(), expected)
     assert sizes.numpy().tolist() == [9, 9, 5, 3, 9, 5, 2, 1]
+
+
+@pytest.mark.unchecked("reads a layer past the end on purpose")
+def test_layers_of_rows(dev, lib, rng):
+    rows, bytes_ = rng.integers(0, 99, (3, 8)).astype(np.float32), rng.integers(0, 99, 8, np.uint8)
+    source, target = (dev.texture(each, kind="1d_array") for each in (rows, 0 * rows))
+    held, samples = (
+        {"rows": source, "bytes": dev.texture(bytes_, format="r8uint", kind="buffer")},
+        dev.zeros((3, 8)),
+    )
+    lib.strips(source, target, held, samples, threads=target)
+    assert_array_equal(target.numpy(), np.vstack([rows[1:], np.zeros(8)]) + bytes_ + 3)
+    clamped = rows[[1, 2, 2]]  # a sample's layer is clamped, where a read's gives zero
+    assert_array_equal(samples.numpy(), (clamped + clamped[:, [*range(1, 8), 7]]) / 2)
+
+
+def test_a_texture_buffer_is_longer_than_any_other_row(dev, lib, rng):
+    bytes_, start = rng.integers(0, 99, (2, 20_003), np.uint8)
+    source, sums = (dev.texture(each, format="r8uint", kind="buffer") for each in (bytes_, 0 * start))
+    with dev.record() as graph:
+        sums.write(start)
+        lib.long_row(source, sums, threads=sums)
+    graph.run()
+    assert_array_equal(sums.numpy(), start + np.append(bytes_[1:], 0) + 3)
+    with pytest.raises(mt.ArgumentError, match="declare it 'texture1d'"):
+        lib.long_row(dev.texture(bytes_[:9], format="r8uint"), sums, threads=1)
 
 
 @pytest.mark.parametrize(

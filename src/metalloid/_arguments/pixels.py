@@ -19,6 +19,8 @@ _AXES: dict[TextureKind, dict[str, int]] = {
     "2d": {"height": 16384, "width": 16384},
     "3d": {"depth": 2048, "height": 2048, "width": 2048},
     "2d_array": {"layers": 2048, "height": 16384, "width": 16384},
+    "1d_array": {"layers": 2048, "width": 16384},
+    "buffer": {"width": 1 << 28},
 }
 _USUAL_ENCODINGS = {
     "bool": "8unorm",
@@ -111,6 +113,11 @@ def with_format(geometry: Geometry, format_: Format) -> Geometry:
     """The shape that the texture shows. Three channels stay three, though four are stored."""
     given = geometry.channels or 1
     _check_channels(given, format_, "texture()")
+    if geometry.kind == "buffer" and (format_.order == "bgra" or format_.encoding.endswith("srgb")):
+        raise ArgumentError(
+            f"texture(): the format '{format_.name}' is not supported for a 'buffer' texture. "
+            "Use an r, rg or rgba format without '_srgb'."
+        )
     return geometry if given in (format_.channels, 3) else geometry._replace(channels=format_.channels)
 
 

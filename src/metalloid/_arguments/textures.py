@@ -43,9 +43,10 @@ def checked_image(value: object, type_: TextureType, device: Device) -> Image:
         )
     image, format_ = value._image, value._image.format
     if image.kind != type_.kind:
+        name = "texture_buffer" if image.kind == "buffer" else f"texture{image.kind}"
         raise Mismatch(
             f"is a '{image.kind}' texture",
-            f"Make it with kind=\"{type_.kind}\", or declare it 'texture{image.kind}'.",
+            f"Make it with kind=\"{type_.kind}\", or declare it '{name}'.",
         )
     if format_.reads_as != type_.element.kind:
         raise Mismatch(

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .base import Memory
 
 Size: TypeAlias = tuple[int, int, int]
-TextureKind: TypeAlias = Literal["1d", "2d", "3d", "2d_array"]
+TextureKind: TypeAlias = Literal["1d", "2d", "3d", "2d_array", "1d_array", "buffer"]
 Primitive: TypeAlias = Literal["triangle", "triangle_strip"]
 Filter: TypeAlias = Literal["nearest", "linear"]
 AddressMode: TypeAlias = Literal[

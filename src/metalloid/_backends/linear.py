@@ -34,7 +34,8 @@ def shared_formats(images: Iterable[Image]) -> tuple[tuple[int, int], ...]:
     formats: dict[int, set[bytes]] = defaultdict(set)
     for image in images:
         channels = {"uint": 1, "sint": 2}.get(image.format.encoding, 0)
-        formats[3 * get_args(TextureKind).index(image.kind) + channels].add(format_bytes(image.format, False))
+        kind = "1d" if image.kind == "buffer" else image.kind  # the kernel's code for them is the same
+        formats[3 * get_args(TextureKind).index(kind) + channels].add(format_bytes(image.format, False))
     return tuple(
         (sort, int.from_bytes(min(found), "little"))
         for sort, found in sorted(formats.items())

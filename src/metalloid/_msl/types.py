@@ -183,12 +183,12 @@ class TextureType:
 
     @property
     def kind(self) -> str:
-        return self.name.removeprefix("texture")
+        return self.name.removeprefix("texture").lstrip("_")
 
     @property
     def is_supported(self) -> bool:
         has_texels = self.element.name in ("float", "half", "int", "uint", "short", "ushort")
-        return has_texels and self.kind in ("1d", "2d", "3d", "2d_array")
+        return has_texels and self.kind in ("1d", "2d", "3d", "2d_array", "1d_array", "buffer")
 
     @property
     def readable(self) -> bool:

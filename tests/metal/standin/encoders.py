@@ -125,8 +125,8 @@ class BlitEncoder(Encoder):
 
     def views(self, buffer, offset, row, image, size, texture, layer, level, origin):
         """The same texels in the buffer and in the texture."""
-        width, height, depth = texture.image.size
-        layers, depth = (depth, 1) if texture.image.kind == "2d_array" else (1, depth)
+        (width, height, depth), layers = texture.sides, texture.layers
+        require(not texture.buffer, "the stand-in copies a texture buffer only as a buffer")
         texel = texture.image.format.texel_bytes
         require(
             (level, origin, size) == (0, (0, 0, 0), (width, height, depth)),
@@ -142,6 +142,13 @@ class BlitEncoder(Encoder):
 
     def copy(self, target, source, *resources):
         self.add(lambda kept=resources: target.__setitem__(..., source))
+
+    @selector
+    def copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size_(
+        self, source, start, target, offset, size
+    ):
+        require(start % 4 == offset % 4 == size % 4 == 0, "on macOS a blit copies whole words")
+        self.copy(target.part(offset, size), source.part(start, size), source, target)
 
     @selector
     def copyFromBuffer_sourceOffset_sourceBytesPerRow_sourceBytesPerImage_sourceSize_toTexture_destinationSlice_destinationLevel_destinationOrigin_(  # noqa: E501

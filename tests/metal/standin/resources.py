@@ -3,14 +3,21 @@
 import re
 from types import SimpleNamespace
 
-from metalloid._backends.commands import Region, Sampling
+from metalloid._backends.commands import Image, Region, Sampling
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._formats import FORMATS
 
 from .bridge import Object, name_of, require, selector, value
 
 FREED, UNDEFINED = 0xDD, 0xCD
-_KINDS = {"1D": "1d", "2D": "2d", "3D": "3d", "2DArray": "2d_array"}
+_KINDS = {
+    "1D": "1d",
+    "2D": "2d",
+    "3D": "3d",
+    "1DArray": "1d_array",
+    "2DArray": "2d_array",
+    "TextureBuffer": "buffer",
+}
 _ADDRESS_MODES = {
     "mirror_repeat": "mirrored_repeat",
     "mirror_clamp_to_edge": "mirrored_clamp_to_edge",
@@ -66,6 +73,20 @@ class Buffer(Object):
         return value(f"HazardTrackingMode{self.tracking}")
 
     @selector
+    def newTextureWithDescriptor_offset_bytesPerRow_(self, descriptor, offset, row):
+        require(
+            descriptor.settings["StorageMode"] == self.storageMode(), "a texture is stored as its buffer is"
+        )
+        require(
+            offset == 0 and row % 256 == 0 and row <= len(self.bytes), "a row is aligned, and in its buffer"
+        )
+        texture = Texture(self.gpu, descriptor.settings, self)
+        require(
+            texture.sides[0] * texture.image.format.texel_bytes <= row, "the row is too short for the texture"
+        )
+        return texture
+
+    @selector
     def gpuAddress(self):
         _require_tier_2(self.gpu)
         return self.region.address
@@ -74,26 +95,33 @@ class Buffer(Object):
 class Texture(Object):
     receiver = "MTLTexture"
 
-    def __init__(self, gpu, settings):
+    def __init__(self, gpu, settings, buffer=None):
         super().__init__(gpu)
         kind = _KINDS[name_of("MTLTextureType", settings["TextureType"])]
         width, height, depth, layers = (settings[key] for key in ("Width", "Height", "Depth", "ArrayLength"))
         require(min(width, height, depth, layers) >= 1, "a texture has no empty side")
         require(
-            max(width, height, depth) <= (2048 if kind == "3d" else 16384), "a texture's side is too long"
+            max(width, height, depth) <= {"3d": 2048, "buffer": 1 << 28}.get(kind, 16384),
+            "a texture's side is too long",
         )
         require(
-            (height == 1 or kind != "1d")
+            (height == 1 or kind[0] in "23")
             and (depth == 1 or kind == "3d")
-            and (layers == 1 or kind == "2d_array"),
+            and (layers == 1 or "array" in kind),
             "a side that the texture's type lacks must be 1",
         )
+        require((kind == "buffer") == (buffer is not None), "only a texture buffer lies in a buffer here")
         self.usage, self.pixel_format = settings["Usage"], settings["PixelFormat"]
-        require(kind != "1d" or not self.allows("RenderTarget"), "a 1-D texture cannot be a render target")
+        require(kind[0] in "23" or not self.allows("RenderTarget"), "a 1-D texture cannot be a render target")
         format_ = FORMATS[name_of("MTLPixelFormat", self.pixel_format).lower()]
-        self.image = gpu.cpu.allocate_image(kind, format_, (width, height, depth * layers), zeroed=False)
-        self.texels = bytes_of(self.image.region).reshape(depth * layers, height, -1)
-        self.texels[...] = UNDEFINED
+        self.sides, self.layers, self.buffer = (width, height, depth), layers, buffer
+        size = (width, layers, 1) if kind == "1d_array" else (width, height, depth * layers)
+        if buffer:
+            self.image = Image(buffer.region.memory, kind, format_, size)
+        else:
+            self.image = gpu.cpu.allocate_image(kind, format_, size, zeroed=False)
+            self.texels = bytes_of(self.image.region).reshape(depth * layers, height, -1)
+            self.texels[...] = UNDEFINED
         self.handle = None
 
     def allows(self, usage):

@@ -2,6 +2,8 @@
 
 import gc
 from collections.abc import Callable
+from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,15 @@ from .driver import Gpu
 # Work in flight keeps dropped arrays alive, and macOS would swap before it refused another. So the host, which can
 # allocate far faster than the GPU works, waits after this much.
 _BYTES_BETWEEN_WAITS = 1 << 30
-_TEXTURE_TYPES = {"1d": "1D", "2d": "2D", "3d": "3D", "2d_array": "2DArray"}
+_TEXTURE_TYPES = {
+    "1d": "1D",
+    "2d": "2D",
+    "3d": "3D",
+    "1d_array": "1DArray",
+    "2d_array": "2DArray",
+    "buffer": "TextureBuffer",
+}
+_ROW_ALIGNMENT = 256  # the most that any GPU asks of a texture that lies in a buffer
 _ADDRESS_MODES = {
     "clamp_to_edge": "ClampToEdge",
     "repeat": "Repeat",
@@ -61,14 +71,23 @@ class SharedBuffer(MetalMemory):
 
 
 class TextureMemory(MetalMemory):
-    """Private to the GPU, and so without an address."""
+    """Only the GPU touches it, so it has no address."""
 
-    __slots__ = ("format", "kind", "size")
+    __slots__ = ("backing", "format", "kind", "size")
     is_linear = False
 
-    def __init__(self, texture: Any, kind: TextureKind, format_: Format, size: Size) -> None:
+    def __init__(self, texture: Any, kind: TextureKind, format_: Format, size: Size, backing: Any) -> None:
         super().__init__(texture, 0, size[0] * size[1] * size[2] * format_.texel_bytes)
         self.kind, self.format, self.size = kind, format_, size
+        self.backing = backing  # the MTLBuffer that a texture buffer lies in, or None
+
+
+def sides_and_layers(kind: TextureKind, size: Size) -> tuple[Size, int]:
+    """Metal counts layers apart from the sides."""
+    width, height, depth = size
+    if kind == "1d_array":
+        return (width, 1, 1), height
+    return ((width, height, 1), depth) if kind == "2d_array" else (size, 1)
 
 
 def memory_of(resource: Region | Image) -> MetalMemory:
@@ -128,7 +147,8 @@ class Allocator:
 
     def texture(self, kind: TextureKind, format_: Format, size: Size) -> Image:
         gpu, metal = self._gpu, self._gpu.metal
-        width, height, depth = size
+        (width, height, depth), layers = sides_and_layers(kind, size)
+        nbytes, backing = prod(size) * format_.texel_bytes, None
         usage = metal.MTLTextureUsageShaderRead | metal.MTLTextureUsageShaderWrite
         with gpu.pool():
             descriptor = metal.MTLTextureDescriptor.alloc().init()
@@ -136,16 +156,18 @@ class Allocator:
             descriptor.setPixelFormat_(pixel_format(gpu, format_))
             descriptor.setWidth_(width)
             descriptor.setHeight_(height)
-            descriptor.setDepth_(depth if kind == "3d" else 1)
-            descriptor.setArrayLength_(depth if kind == "2d_array" else 1)
+            descriptor.setDepth_(depth)
+            descriptor.setArrayLength_(layers)
             descriptor.setUsage_(usage | metal.MTLTextureUsageRenderTarget if kind == "2d" else usage)
-            descriptor.setStorageMode_(metal.MTLStorageModePrivate)
-            texture = self._made(
-                lambda: gpu.device.newTextureWithDescriptor_(descriptor),
-                width * height * depth * format_.texel_bytes,
-                f"a texture of size {size}",
-            )
-        return Image(TextureMemory(texture, kind, format_, size), kind, format_, size)
+            if kind == "buffer":
+                backing = self.buffer(row := align_up(nbytes, _ROW_ALIGNMENT)).resource
+                descriptor.setStorageMode_(metal.MTLStorageModeShared)  # as its buffer is
+                make = partial(backing.newTextureWithDescriptor_offset_bytesPerRow_, descriptor, 0, row)
+            else:
+                descriptor.setStorageMode_(metal.MTLStorageModePrivate)
+                make = partial(gpu.device.newTextureWithDescriptor_, descriptor)
+            texture = self._made(make, nbytes, f"a texture of size {size}")
+        return Image(TextureMemory(texture, kind, format_, size, backing), kind, format_, size)
 
     def sampler(self, sampling: Sampling) -> Any:
         """They are never dropped, since argument buffers refer to them by number."""

@@ -8,14 +8,16 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from math import prod
+from typing import Any
 
 from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value, unknown
 from metalloid._backends.transfers import repeated
 from metalloid._errors import ArgumentError
+from metalloid._util import align_up
 
 from .arguments import Arguments, usage
 from .driver import Gpu
-from .memory import Allocator, MetalMemory, TextureMemory, memory_of
+from .memory import Allocator, MetalMemory, TextureMemory, memory_of, sides_and_layers
 from .program import Builder
 from .queue import Queue
 
@@ -141,12 +143,13 @@ class Blit(Step):
 
     def encode(self, queue: Queue) -> None:
         texture, buffer = self._texture.resource, memory_of(self._region).resource
-        width, height, depth = self._texture.size
-        layers, depth = (depth, 1) if self._texture.kind == "2d_array" else (1, depth)
+        (width, height, depth), layers = sides_and_layers(self._texture.kind, self._texture.size)
         row = width * self._texture.format.texel_bytes
         size, origin, image = (width, height, depth), (0, 0, 0), row * height if depth > 1 else 0
         queue.note(self)
         with queue.own_encoder(lambda commands: commands.blitCommandEncoder()) as encoder:
+            if self._texture.backing is not None:
+                return self._copy_buffers(encoder, buffer)
             copy = getattr(encoder, _TO_TEXTURE if self._to_texture else _TO_BUFFER)
             for layer in range(layers):
                 offset = self._region.offset + layer * row * height
@@ -154,6 +157,17 @@ class Blit(Step):
                     copy(buffer, offset, row, image, size, texture, layer, 0, origin)
                 else:
                     copy(texture, layer, 0, origin, size, buffer, offset, row, image)
+
+    def _copy_buffers(self, encoder: Any, buffer: Any) -> None:
+        """A texture buffer's row may be longer than a blit takes. Buffers are copied in whole words."""
+        region, nbytes = self._region, align_up(self._region.nbytes, 4)
+        is_whole = region.nbytes == region.memory.nbytes  # and so padded
+        assert is_whole or (region.offset % 4 == 0 and region.nbytes == nbytes), (
+            "it is not made of whole words"
+        )
+        ends = (buffer, region.offset), (self._texture.backing, 0)
+        source, target = ends if self._to_texture else ends[::-1]
+        encoder.copyFromBuffer_sourceOffset_toBuffer_destinationOffset_size_(*source, *target, nbytes)
 
 
 _TO_TEXTURE = (

@@ -11,7 +11,7 @@ from metalloid._msl.reflect.annotations import Declared
 from metalloid._msl.reflect.calls import return_type
 from metalloid._msl.reflect.kernels import read_signature, refusal
 from metalloid._msl.signature import Signature
-from metalloid._msl.types import SCALARS, Scalar, Struct, Type, Vector
+from metalloid._msl.types import SCALARS, Scalar, Struct, Type, Vector, resources_in
 
 if TYPE_CHECKING:
     from metalloid._msl.compiler import Entry, StageFunction
@@ -165,7 +165,8 @@ def _supplied_attribute(function: StageFunction, parameter: Declared) -> str | N
         if attribute in _BUILTINS[function.stage]:
             _check_type(parameter.position, attribute, parameter.type, _BUILTINS[function.stage][attribute])
             return attribute
-        if attribute not in _INTERPOLATIONS:
+        is_ignored = attribute == "user" and any(resources_in(parameter.type))  # as on a kernel's resource
+        if attribute not in _INTERPOLATIONS and not is_ignored:
             raise _unsupported(function, parameter.position, label, attribute)
     return None
 

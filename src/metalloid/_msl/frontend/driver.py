@@ -7,7 +7,7 @@ from metalloid._msl.toolchain import clang
 from . import diagnostics, library_subset
 from .instances import Instances
 from .repairs import Repairs
-from .rewrites import pipeline, swizzles
+from .rewrites import own_functions, pipeline, swizzles
 from .tokens import Rendering, Tokens
 from .unsupported import Unsupported
 
@@ -67,8 +67,8 @@ class FrontEnd:
         return str(Manifest(self._instances.names, unsupported.entry_points)) + ir
 
     def _compile_with_repairs(self, tokens: Tokens, unsupported: Unsupported) -> str:
-        repairs, omissions = Repairs(tokens), self._omissions
-        while True:  # no repair is made twice, so this ends
+        repairs, omissions, has_undone = Repairs(tokens), self._omissions, False
+        while True:  # no repair is made more than twice, so this ends
             rendering = Rendering(tokens)
             arguments = [*omissions, *self._arguments]
             result = clang.run(arguments, subject=self._source.name, text=rendering.text, limits=self._limits)
@@ -77,9 +77,12 @@ class FrontEnd:
                 continue
             if repairs.apply(found, rendering):
                 continue
-            if result.succeeded or not omissions:
+            if result.succeeded:
                 break
-            omissions = []
+            if omissions:
+                omissions = []
+            elif has_undone or not (has_undone := own_functions.undo(tokens)):
+                break
         if not result.succeeded:
             raise diagnostics.compile_error(result.messages, tokens, rendering, self._source)
         return result.output.replace(f'"{pipeline.NAME_PREFIX}', '"')

@@ -31,6 +31,11 @@ def omissions(tokens: Tokens) -> list[str]:
     return [f"-D__MT_WITHOUT_{topic}" for topic in unused]
 
 
+def is_library_function(name: str) -> bool:
+    """Of those that take a vector or a bfloat. It may be true of other words too."""
+    return name in _math_names() or bool(_NAMES["SIMD"].fullmatch(name) or _PASTED_MATH.fullmatch(name))
+
+
 @functools.cache
 def _math_names() -> frozenset[str]:
     """Every word of the math headers. None may be missed, or a user's overload would be called instead."""

@@ -4,7 +4,7 @@ import re
 
 from . import repair_bfloat
 from .diagnostics import Diagnostic, Span
-from .rewrites import overloads
+from .rewrites import overloads, own_functions
 from .rewrites.methods import SELF
 from .rewrites.variables import LOCAL_CONSTANT, give_bare_memory
 from .tokens import Rendering, Tokens, is_word
@@ -35,6 +35,11 @@ class Repairs:
             if not diagnostic.is_in_input:
                 continue
             token = rendering.token_at(diagnostic.line, diagnostic.column)
+            if _AMBIGUOUS.search(diagnostic.message) and own_functions.break_tie(
+                self._tokens, token, diagnostic
+            ):
+                changed = True
+                continue
             if diagnostic.message.startswith("variable does not have a constant initializer"):
                 changed |= self._make_automatic(token)
             elif "'loader_uninitialized' attribute must have a trivial" in diagnostic.message:

@@ -12,7 +12,7 @@ _RESPELLINGS = (
     (r"__attribute__\(\(address_space\(4\)\)\)|__mt_constant", "constant"),
     (r"\bconst (constant\b)|\b(constant) const\b", r"\1\2"),
     (r"\b(constant \w+) const\b", r"\1"),
-    (r"__mt_name_|(?:::)?\b(?:metal::)?__mt::|\bmetal::", ""),
+    (r"__mt_name_|(?:::)?\b(?:metal::)?__mt::|(?<!\w::)\bmetal::", ""),  # not the user's `a::metal::`
     (r"\b_Float16\b", "half"),
     (r"\bunsigned (char|short|int|long)\b", r"u\1"),
     (r"\bsigned char\b", "char"),

@@ -109,7 +109,8 @@ def _kind(kernel: str, declared: Declared) -> Kind:
             f"{label} has [[stage_in]], but stage-input descriptors are not supported",
             f"Take a 'const device {type_}*', and index it with [[thread_position_in_grid]]",
         )
-    for attribute in declared.attributes.keys() - _INDEX_COUNTS.keys():
+    attributes = declared.attributes.keys() - {"user"}  # which Apple allows on a resource, and ignores
+    for attribute in attributes - _INDEX_COUNTS.keys():
         raise refusal(
             declared.position,
             f"{label} has [[{attribute}]], which a kernel's parameter cannot have here",
@@ -135,7 +136,7 @@ def _kind(kernel: str, declared: Declared) -> Kind:
             f"{label} is a '{type_}', which a kernel cannot take",
             f"Declare it 'constant {target}&' or 'device {target}*', or give it a built-in's attribute",
         )
-    for attribute in declared.attributes.keys() - {kind}:
+    for attribute in attributes - {kind}:
         raise refusal(declared.position, f"{label} is a '{type_}' with [[{attribute}]]", f"Use [[{kind}(n)]]")
     return kind
 
@@ -155,7 +156,7 @@ def _refuse_unsupported_textures(type_: Type, label: str, position: Position) ->
             raise refusal(
                 position,
                 f"{label} takes a '{resource}', which is not supported",
-                "The supported textures are texture1d, texture2d, texture3d and texture2d_array, of "
+                "The supported textures are texture1d, texture2d, their arrays, texture3d and texture_buffer, of "
                 "float, half, int, uint, short or ushort",
             )
 

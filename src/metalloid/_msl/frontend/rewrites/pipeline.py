@@ -7,7 +7,18 @@ from metalloid._msl.frontend.diagnostics import Refusal
 from metalloid._msl.frontend.scopes import CLASS_KEYS, Kind, Place, Structure, is_attribute
 from metalloid._msl.frontend.tokens import Tokens, is_word
 
-from . import attributes, classes, lengths, methods, overloads, pragmas, stages, swizzles, variables
+from . import (
+    attributes,
+    classes,
+    lengths,
+    methods,
+    overloads,
+    own_functions,
+    pragmas,
+    stages,
+    swizzles,
+    variables,
+)
 from .constants import FunctionConstants
 
 _ADDRESS_SPACES = {
@@ -45,6 +56,7 @@ def rewrite(tokens: Tokens) -> None:
     pragmas.rewrite(tokens)
     swizzles.rewrite(tokens)
     lengths.rewrite(tokens)
+    own_functions.rewrite(tokens)
     attribute_starts = [index for index in tokens.positions({"["}) if is_attribute(tokens, index)]
     in_attributes = {index for start in attribute_starts for index in range(start, tokens.after(start))}
     words = [index for index in tokens.positions(_CONTEXTUAL) if index not in in_attributes]

@@ -52,7 +52,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
     __MT_FUNC uint get_width(uint lod = 0) const { return __mt_side(__mt_image->width, lod); }
     __MT_FUNC uint get_height(uint lod = 0) const requires(Axes > 1) { return __mt_side(__mt_image->height, lod); }
     __MT_FUNC uint get_depth(uint lod = 0) const requires(Axes > 2) { return __mt_side(__mt_image->depth, lod); }
-    __MT_FUNC uint get_array_size() const requires Layered { return __mt_image->depth; }
+    __MT_FUNC uint get_array_size() const requires Layered { return Axes == 1 ? __mt_image->height : __mt_image->depth; }
     __MT_FUNC uint get_num_mip_levels() const { return 1; }
 
     // A thread's own accesses are always in order.
@@ -120,20 +120,21 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
     }
 
     static __MT_FUNC location __mt_locate(triple<uint> at, uint layer) {
-        return {at.along[0], at.along[1], Layered ? layer : at.along[2]};
+        if constexpr (Layered) at.along[Axes] = layer;
+        return {at.along[0], at.along[1], at.along[2]};
     }
 
     __MT_FUNC image __mt_described() const {
-        constexpr int sort = 3 * (Layered ? 3 : Axes - 1) + (is_floating_point_v<T> ? 0 : is_signed_v<T> ? 2 : 1);
+        constexpr int sort = 3 * (Layered ? 5 - Axes : Axes - 1) + (is_floating_point_v<T> ? 0 : is_signed_v<T> ? 2 : 1);
         const uint format = __mt_format(*reinterpret_cast<const any_uint*>(&__mt_image->format), sort);
         const image& own = *__mt_image;
         return {own.data, own.width, own.height, own.depth, __builtin_bit_cast(texel_format, format)};
     }
 
     __MT_FUNC bool __mt_holds(location at) const {
-        const bool has_depth = Layered || Axes > 2;
-        return (at.x < __mt_image->width) & (Axes < 2 || at.y < __mt_image->height) &
-               (!has_depth || at.z < __mt_image->depth);
+        constexpr int sides = Axes + Layered;
+        return (at.x < __mt_image->width) & (sides < 2 || at.y < __mt_image->height) &
+               (sides < 3 || at.z < __mt_image->depth);
     }
 
     __MT_FUNC __mt_texel __mt_read(__mt_index index, uint layer, uint lod) const {
@@ -182,7 +183,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
 
     __MT_FUNC auto __mt_footprint(sampler s, triple<float> at, uint layer, triple<int> offset, bool linear) const {
         static_assert(Access == access::sample, "to sample this texture, declare it access::sample");
-        layer = Layered && layer >= __mt_image->depth ? __mt_image->depth - 1 : layer;
+        if constexpr (Layered) layer = layer < get_array_size() ? layer : get_array_size() - 1;
         return footprint<__mt_wide, Axes>(__mt_described(), s.__mt_state, at.along, offset.along, layer, linear);
     }
 

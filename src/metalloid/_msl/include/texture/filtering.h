@@ -75,7 +75,7 @@ template <class Wide, int Axes> struct footprint {
     }
 
     __MT_FUNC colour<Wide> fetch(const image& source, sampler_state state, int corner, uint layer) const {
-        uint at[3] = {0, 0, layer};
+        uint at[3] = {0, Axes == 1 ? layer : 0, Axes == 2 ? layer : 0};
 #pragma unroll
         for (int axis = 0; axis < Axes; axis++) at[axis] = spans[axis].taps[corner >> axis & 1].index;
         const void* texel = __mt_builtin_unchanging(source.texel({at[0], at[1], at[2]}));

@@ -38,7 +38,7 @@ struct location {
     uint x, y, z;
 };
 
-// Rows follow each other without gaps. Layers lie along z.
+// Rows follow each other without gaps. Layers lie along the first axis that the texture lacks.
 struct image {
     void* data = nullptr;
     uint width = 0, height = 0, depth = 0;
