@@ -27,7 +27,7 @@ COMPILER_LAYERS = [
     "reflect",
     "passes frontend",
     "specialisation compiler",
-    "draw",
+    "draw portability",
 ]
 COMPILER_HEIGHTS = {part: height for height, parts in enumerate(COMPILER_LAYERS) for part in parts.split()}
 BACKENDS = {"cpu", "cuda", "metal", "check"}

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 import metalloid as mt
+from metalloid._arguments.wording import counted
 from metalloid._constants import pack_constants
 from metalloid._library import make_options
 from metalloid._msl.signature import Signature
@@ -27,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
     parser.add_argument("--kernel", action="append", metavar="NAME", help="show only this kernel")
     parser.add_argument(
+        "--portable", action="store_true", help="exit with 1 if there is a portability warning"
+    )
+    parser.add_argument(
         "--emit",
         choices=("ir", *_BACKEND_THAT_EMITS),
         help="print LLVM IR, NVIDIA's PTX or this CPU's assembly instead; none needs a GPU",
@@ -44,12 +48,14 @@ def run(arguments: argparse.Namespace) -> int:
         return 0
 
     dev = mt.device(arguments.device)
-    sections, status = [] if names else ["No kernels."], 0
+    sections, status, entries = [] if names else ["No kernels."], 0, []
     for name in names:
         try:
-            sections.append(_describe_kernel(compilation.entry(name), dev))
+            entries.append(compilation.entry(name))
+            sections.append(_describe_kernel(entries[-1], dev))
         except mt.CompileError as error:
             if len(names) == 1:
+                _warn(compilation, entries)  # on a Mac these may be why
                 raise
             sections.append(f"kernel {name} cannot be built:\n{textwrap.indent(str(error), '  ')}")
             status = 1
@@ -57,7 +63,20 @@ def run(arguments: argparse.Namespace) -> int:
         sections += map(_describe_function, compilation.stage_functions.values())
     sections += [_describe_struct(struct) for struct in compilation.structs.values()]
     print("\n\n".join(sections))
-    return status
+    is_refused = _warn(compilation, entries)
+    return 1 if is_refused and arguments.portable else status
+
+
+def _warn(compilation: Compilation, entries: Sequence[Entry]) -> bool:
+    """Prints what Apple's compiler would refuse, and says whether there was any."""
+    from metalloid._msl.portability import problems_of
+
+    problems = problems_of(compilation, entries)
+    for file, line, message in problems:
+        print(f"\n{file}:{line}: warning: portability\n{textwrap.indent(message, '  ')}")
+    if problems:
+        print(f"\nApple's compiler would refuse this source, for {counted(len(problems), 'reason')}.")
+    return bool(problems)
 
 
 def _compile(arguments: argparse.Namespace) -> Compilation:

@@ -222,6 +222,11 @@ class Compilation:
                     pending.append(other)
         return tuple(found)
 
+    @property
+    def units(self) -> Sequence[Unit]:
+        """One for each file, without its template kernels."""
+        return self._units
+
     def preprocessed(self, file: int) -> str:
         return self._translators[file].preprocessed
 

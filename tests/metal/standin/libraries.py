@@ -14,6 +14,7 @@ from metalloid._msl.draw.kernels import Pipeline
 from metalloid._msl.frontend.preprocess import preprocess
 from metalloid._msl.frontend.scopes import is_attribute
 from metalloid._msl.frontend.tokens import Tokens, without_comments
+from metalloid._msl.portability import problems_of
 from metalloid._msl.source import Options, Source
 
 from .bridge import Error, Object, require, selector, value
@@ -57,28 +58,27 @@ def _compiled(source, options, tokens):
     return Compilation([source], options)
 
 
-def _refuse_what_only_we_accept(tokens):
-    everything = list(declarations_in(tokens))
-    kernels = {tokens[each.name] for each in everything if stage_marks(tokens, each)}
-    for each in everything:
+def _refuse_misplaced_attributes(tokens):
+    """Apple may only ignore these, but a kernel that we have made a plain function should have none left."""
+    for each in declarations_in(tokens):
         body = tokens.find(each.start, ("{", ";"))
-        if each.name is None or tokens[each.name + 1] != "(" or tokens[body] != "{":
+        if (
+            each.name is None
+            or tokens[each.name + 1] != "("
+            or tokens[body] != "{"
+            or stage_marks(tokens, each)
+        ):
             continue
-        if not stage_marks(tokens, each):
-            for index in range(each.start, body):
-                if is_attribute(tokens, index) and tokens[index + 2] in _FOR_ENTRY_POINTS:
-                    raise CompileError(
-                        f"error: '{tokens[index + 2]}' is only for an entry point: '{tokens[each.name]}'"
-                    )
-        # A kernel returns nothing, so a call of one is a statement. Elsewhere the name may be the library's.
-        for index in filter(lambda index: tokens[index] in kernels, range(body, each.stop)):
-            after = tokens.after_angles(index + 1) if tokens[index + 1] == "<" else index + 1
-            is_call = after is not None and tokens[after] == "("
-            is_global = tokens[index - 1] == "::" and tokens[index - 2] != "metal"
-            if is_call and (is_global or tokens[index - 1] in (";", "{", "}")):
+        for index in range(each.start, body):
+            if is_attribute(tokens, index) and tokens[index + 2] in _FOR_ENTRY_POINTS:
                 raise CompileError(
-                    f"error: '{tokens[each.name]}' calls the kernel function '{tokens[index]}'"
+                    f"error: '{tokens[index + 2]}' is only for an entry point: '{tokens[each.name]}'"
                 )
+
+
+def _refuse_what_only_we_accept(compilation, entries=()):
+    if problems := problems_of(compilation, entries):
+        raise CompileError("\n".join(f"{file}:{line}: error: {message}" for file, line, message in problems))
 
 
 def _math(settings):
@@ -107,8 +107,10 @@ def compile_library(gpu, text, settings):
         if word := _ONLY_OURS.search(without_comments(text)):
             raise CompileError(f"error: use of undeclared identifier '{word[0]}'")
         tokens = Tokens(preprocess(source, options))
-        _refuse_what_only_we_accept(tokens)
-        return Library(gpu, _compiled(source, options, tokens)), None
+        _refuse_misplaced_attributes(tokens)
+        compilation = _compiled(source, options, tokens)
+        _refuse_what_only_we_accept(compilation)
+        return Library(gpu, compilation), None
     except CompileError as error:
         return None, Error(str(error))
 
@@ -174,6 +176,7 @@ class ComputePipeline(Object):
         self.thread_limit = min(
             gpu.thread_limits.get(entry.name, 1024), entry.signature.max_group_size or 1024
         )
+        _refuse_what_only_we_accept(entry.compilation, [entry])  # a template kernel is compiled only now
         if any(
             not name.startswith("llvm.") and "metal" not in name for name in entry.home.module.declarations
         ):

@@ -24,6 +24,7 @@ from metalloid._util import after_fork
 from .advice import advise, note_filled
 from .diagnoses import diagnose
 from .memory import WatchedMemory, copy_flags, mark_written
+from .portability import report_portability
 from .program import CheckProgram
 from .replay import CheckReplay
 from .runner import Runner
@@ -105,6 +106,7 @@ class CheckBackend(Backend):
     def _dispatch(self, dispatch: Dispatch) -> bool:
         program = self._programs.for_dispatch(dispatch)
         with self._lock:
+            report_portability(dispatch.entry, self.checking)
             run = self._runner.run(self, program, dispatch, self.checking.timeout)
             diagnose(run, self.checking)
             if not run.totals.is_stopped:

@@ -60,7 +60,11 @@ class Locator:
         self._markers = list(_MARKER.finditer(tokens.text))
 
     def is_users(self, index: int) -> bool:
-        return not is_ours(self._line_of(self._tokens.offsets[index])[0])
+        return not is_ours(self.line_of(index)[0])
+
+    def line_of(self, index: int) -> tuple[str, int]:
+        """The token's file and line, which are quicker to find than its column."""
+        return self._line_of(self._tokens.offsets[index])
 
     def locate(self, index: int) -> Location:
         """Where a token was written. For one in our public headers, that is the line that included it."""

@@ -21,7 +21,7 @@ from metalloid._msl.types import (
 
 from .annotations import Attributes, Declared
 
-_VECTOR_BUILTINS = {
+POSITIONS = {
     "thread_position_in_grid",
     "threads_per_grid",
     "threadgroup_position_in_grid",
@@ -29,9 +29,8 @@ _VECTOR_BUILTINS = {
     "threadgroups_per_grid",
     "threads_per_threadgroup",
     "dispatch_threads_per_threadgroup",
-    "grid_origin",
-    "grid_size",
 }
+_VECTOR_BUILTINS = {*POSITIONS, "grid_origin", "grid_size"}
 _SCALAR_BUILTINS = {
     "thread_index_in_threadgroup",
     "threads_per_simdgroup",
@@ -45,6 +44,7 @@ _SCALAR_BUILTINS = {
     "quadgroups_per_threadgroup",
     "dispatch_quadgroups_per_threadgroup",
 }
+BUILTINS = _VECTOR_BUILTINS | _SCALAR_BUILTINS
 _INDEX_COUNTS = {"buffer": 31, "threadgroup": 31, "texture": 128, "sampler": 16}
 
 
@@ -54,9 +54,7 @@ def refusal(position: Position, problem: str, fix: str) -> CompileError:
 
 def builtin_attribute(declared: Declared) -> str | None:
     """Which built-in this is, if any."""
-    attribute = next(
-        (name for name in declared.attributes if name in _VECTOR_BUILTINS | _SCALAR_BUILTINS), None
-    )
+    attribute = next((name for name in declared.attributes if name in BUILTINS), None)
     if attribute is None:
         return None
     type_ = declared.type

@@ -65,6 +65,18 @@ __MT_FUNC constexpr bool any(A a) {
     else return a.x | a.y | a.z | a.w;
 }
 
+// Apple's take vectors, so a list in braces will do.
+template <int N>
+    requires(N <= 4)
+__MT_FUNC constexpr bool all(const bool (&a)[N]) {
+    return a[0] & a[1 % N] & a[2 % N] & a[3 % N];
+}
+template <int N>
+    requires(N <= 4)
+__MT_FUNC constexpr bool any(const bool (&a)[N]) {
+    return a[0] | a[1 % N] | a[2 % N] | a[3 % N];
+}
+
 template <class A, class B = A, class Condition>
     requires __mt::math::numbers<A, B> && __mt::math::conditions<Condition> &&
              (__mt::length_v<__mt::math::number_t<A, B>> == 1 ||
