@@ -23,6 +23,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--merge-seeds", type=int, default=1, help="how many random libraries each property test tries"
     )
+    parser.addoption(
+        "--without-ptx", action="store_true", help="do not also build the CPU's kernels for CUDA"
+    )
     parser.addoption("--soak", action="store_true", help="look for leaks over ten times as many graphs")
 
 

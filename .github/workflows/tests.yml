@@ -19,6 +19,31 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  arm64:
+    name: Linux on arm64
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install -e ".[test]"
+      - run: metalloid selftest --speed
+      # Real cores reorder memory, which emulation does not: tests/conformance/test_hand_overs.py can fail only here.
+      - run: pytest -n auto
+        if: ${{ !cancelled() }}
+
+  emulated:
+    name: An M1's code and 16 KB pages, under emulation
+    runs-on: ubuntu-latest
+    container: python:3.11-bookworm # .ci/run skips this part on Ubuntu, whose usual sources have no arm64 packages
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v4
+      - run: pip install .
+      - run: .ci/arm64
+
   macos:
     name: macOS (${{ matrix.device }})
     runs-on: macos-15
@@ -37,7 +62,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install -e ".[test]"
-      - run: metalloid selftest
+      - run: metalloid selftest --speed
       # Also after a failed self-test, which the suite may explain.
       - run: pytest -n auto --device ${{ matrix.device }}
         if: ${{ !cancelled() }}

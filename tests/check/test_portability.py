@@ -49,13 +49,13 @@ void by_reference(float& a) {}  // reference 'float&' has no address space
 void by_alias(const Near* a) {}  // pointer 'Near*'
 void by_template(metal::vec<int, 2>& a) {}  // reference 'vec<int, 2>&'
 void by_array(float (&a)[2]) {}  // reference
-void twice_removed(device float** a) {}  // before the last sign
-void to_pointer(Pointer& a) {}  // reference 'Pointer&'
+void to_pointers(const device float*& a, Pointer& b) {}
 template <class T> void generic(const T& a) {}  // reference 'T&'
 void near(thread float& a) { a = 1; }
 void near_pointer(const thread float* a) {}
 int main() { return 0; }  // called 'main'
-void quiet() noexcept {}  // no 'noexcept'
+void quiet() noexcept {}
+constant bool is_quiet = noexcept(quiet());  // operator 'noexcept'
 struct Shape { virtual float area() { return 0; } };  // no 'virtual'
 float shared_in_helper() {
     threadgroup float tile[4];  // Only a kernel can declare

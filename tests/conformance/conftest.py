@@ -27,7 +27,7 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture(autouse=True)
-def also_build_for_cuda(monkeypatch, tmp_path, standin_model):
+def also_build_for_cuda(monkeypatch, pytestconfig, tmp_path, standin_model):
     built = {}
     build = CpuProgram.__init__
 
@@ -35,7 +35,7 @@ def also_build_for_cuda(monkeypatch, tmp_path, standin_model):
         build(program, entry, variant)
         built[entry, bool(variant.privatized)] = replace(variant, passes=1)
 
-    if "cuda" not in mt.devices() and not standin_model:
+    if "cuda" not in mt.devices() and not standin_model and not pytestconfig.getoption("--without-ptx"):
         monkeypatch.setattr(CpuProgram, "__init__", note_and_build)
     yield
     for (entry, is_privatized), variant in built.items():

@@ -303,6 +303,12 @@ def test_calls_mix_numbers_vectors_and_address_spaces(dev):
         "select(a, shared, a > 0.5)": np.where(a > 0.5, b, a),
         "select(0.0, 1.0, a < 0)": a < 0,
         "all(a > 0), any(a > 2), all(a.yzw > 0), any(isnan(a.xy))": [0, 1, 1, 0],
+        "all({true, true, false}), any({false, a.w > 2}), all({true, true}), any({false, false, false})": [
+            0,
+            1,
+            1,
+            0,
+        ],
         "ldexp(a, int4(0, 1, 2, -1)) + ldexp(shared, 1)": a * [1, 2, 4, 0.5] + 2 * b,
         "frexp(shared, exponent)": np.frexp(b)[0],
         "exponent + ilogb(shared)": 2 * np.frexp(b)[1] - 1,

@@ -105,3 +105,31 @@ def test_a_faulty_kernel_is_reported_as_wrong(dev, monkeypatch, tmp_path, module
     faulty.write_text(module.SOURCE.read_text().replace(right, wrong))
     monkeypatch.setattr(module, "SOURCE", faulty)
     assert not module.run(dev, **(module.DEMO.default_sizes(dev) | sizes)).correct
+
+
+def test_grayscale_allows_forms_that_differ_as_the_specification_lets_them(cpu, monkeypatch, tmp_path):
+    drawn, read = "gray_of(source.sample(nearest, in.uv))", "gray_of(source.read(pixel))"
+    text = grayscale.SOURCE.read_text().replace(drawn, f"float4(half4({drawn}))")  # goes through halves
+    (path := tmp_path / "other.metal").write_text(text.replace(read, f"{read} - 1e-7f"))  # rounds a tie down
+    monkeypatch.setattr(grayscale, "SOURCE", path)
+    monkeypatch.setattr(grayscale, "race", lambda *_: None)
+    outcome = grayscale.run(cpu, side=256, passes=1)
+    assert outcome.correct and "within 0.56 levels" in outcome.evidence, outcome.evidence
+    assert grayscale.LEVEL_TOLERANCE < 0.9  # so a store that truncates is still wrong
+
+
+def test_heat_allows_a_gpu_that_rounds_toward_zero():
+    def rounded(exact):
+        nearest = exact.astype(np.float32)
+        return np.where(abs(nearest) > abs(exact), np.nextafter(nearest, np.float32(0)), nearest).astype(
+            float
+        )
+
+    steps = 1000
+    start, decay = heat.standing_wave(64, steps)
+    u = start.astype(float)
+    for _ in range(steps):
+        total = rounded(rounded(rounded(u[1:-1, :-2] + u[1:-1, 2:]) + u[:-2, 1:-1]) + u[2:, 1:-1])
+        change = rounded(float(np.float32(heat.RATE)) * rounded(total - 4 * u[1:-1, 1:-1]))
+        u[1:-1, 1:-1] = rounded(u[1:-1, 1:-1] + change)
+    assert np.abs(u - decay * start).max() <= heat.tolerance(steps)

@@ -21,7 +21,7 @@ COMMANDS = {
     "inspect": (inspect, "show the kernels, arguments and struct layouts of Metal source"),
     "profile": (profile, "run a Python script, and show where its time went"),
     "run": (run, "run one kernel on .npy and image files, with no Python"),
-    "selftest": (selftest, "check a device against the CPU, and print a report for a bug report"),
+    "selftest": (selftest, "check and time a device, and print a report for a bug report"),
 }
 
 

@@ -15,15 +15,17 @@ from numpy.typing import NDArray
 
 import metalloid as mt
 
+from .accuracy import ROUNDING, TEXEL_READ, TEXEL_WRITE
 from .common import Demo, Job, Outcome, Size, medians, race
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SOURCE = Path(__file__).with_suffix(".metal")
-LUMA = np.array([0.2126, 0.7152, 0.0722], np.float32)
-LEVEL_TOLERANCE = 0.501  # of 255: rounding to the nearest level, and a little for the arithmetic
-SUM_TOLERANCE = 1e-4  # for each frame
+LUMA = np.array([0.2126, 0.7152, 0.0722])
+# Each form is held to the exact gray, and not to the others: many pixels lie just halfway between two levels. The
+# weights add up to 1, and their own rounding, the products and the two sums make four roundings.
+LEVEL_TOLERANCE = 255 * (TEXEL_READ + 4 * ROUNDING + TEXEL_WRITE)
 
 
 class Form(NamedTuple):
@@ -123,14 +125,14 @@ def notes_on(dev: mt.Device, subject: str, forms: dict[str, Form], passes: int) 
     return (medians(subject, times, passes), f"  {times.verdict}") if times else ()
 
 
-def motion_blur(gray: NDArray[np.uint8], frames: int) -> NDArray[np.float32]:
+def motion_blur(gray: NDArray[np.uint8], frames: int) -> NDArray[np.float64]:
     """What the frames should add up to."""
     width = gray.shape[1]
     padded = np.pad(gray, ((0, 0), (0, frames)), "edge")
-    total = np.zeros(gray.shape, np.float32)
+    total = np.zeros(gray.shape, np.int32)
     for shift in range(frames):
         total += padded[:, shift : shift + width]
-    return total / np.float32(255)
+    return total / 255
 
 
 def run(dev: mt.Device, *, side: int, passes: int, image: Path | None = None) -> Outcome:
@@ -144,13 +146,9 @@ def run(dev: mt.Device, *, side: int, passes: int, image: Path | None = None) ->
     fragment = gray_by_draw(dev, lib, source, passes)
     forms = {"compute kernel": kernel, "sampling kernel": sampling, "fragment pass": fragment}
     by_kernel, by_fragment = kernel.pixels(), fragment.pixels()
-    unequal = sum(
-        np.count_nonzero(other != by_kernel) for other in (direct.pixels(), sampling.pixels(), by_fragment)
-    )
-    level_error = max(
-        float(np.abs(by_kernel[..., :3] - (pixels[..., :3] @ LUMA)[..., None]).max()),
-        float(np.abs(by_kernel[..., 3] - pixels[..., 3].astype(np.int16)).max()),
-    )
+    luma, results = pixels[..., :3] @ LUMA, (by_kernel, by_fragment, direct.pixels(), sampling.pixels())
+    exact = (luma, luma, luma, pixels[..., 3].astype(np.int16))
+    level_error = max(float(np.abs(each[..., i] - exact[i]).max()) for each in results for i in range(4))
 
     gray = by_kernel[..., 0]
     picture = dev.texture(gray)
@@ -160,15 +158,16 @@ def run(dev: mt.Device, *, side: int, passes: int, image: Path | None = None) ->
     }
     totals = np.stack([form.pixels() for form in sums.values()])
     sum_error = float(np.abs(totals - motion_blur(gray, passes)).max()) / passes
+    sum_tolerance = TEXEL_READ + passes * ROUNDING  # each addition rounds a total of at most `passes`
 
     height, width = gray.shape
     return Outcome(
         job=f"{width} x {height} pixels, {passes:,} passes",
         times=race_forms(dev, {"direct": direct, "replayed": kernel}),
-        correct=bool(unequal == 0) and level_error < LEVEL_TOLERANCE and sum_error < SUM_TOLERANCE,
+        correct=level_error <= LEVEL_TOLERANCE and sum_error <= sum_tolerance,
         evidence=(
-            f"{unequal:,} bytes differ between the forms\n"
-            f"gray is within {level_error:.2f} levels of NumPy's, and the mean of the frames within {sum_error:.1e}"
+            f"each form's gray is within {level_error:.2f} levels of NumPy's\n"
+            f"the mean of the frames is within {sum_error:.1e}"
         ),
         notes=(
             *notes_on(dev, "a gray pass", forms, passes),

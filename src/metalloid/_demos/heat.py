@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 import metalloid as mt
 
+from .accuracy import ROUNDING
 from .common import Demo, Outcome, Size, race, results_of
 
 if TYPE_CHECKING:
@@ -23,7 +24,13 @@ if TYPE_CHECKING:
 
 SOURCE = Path(__file__).with_suffix(".metal")
 RATE = 0.2  # diffusivity * dt / dx²; the scheme is stable up to 0.25
-TOLERANCE = 1e-4
+
+
+def tolerance(steps: int) -> float:
+    """The most that rounding can add up to. A stable scheme never magnifies an error, and no value is above 1."""
+    each_step = RATE * (2 + 3 + 4) + 1  # the partial sums of the neighbours, and the new value
+    in_all = 4  # the start, and three roundings of each change, whose sum over the run is at most 1
+    return min((steps * each_step + in_all) * ROUNDING, 0.1)  # beyond which nothing would be checked
 
 
 def standing_wave(n: int, steps: int) -> tuple[NDArray[np.float32], float]:
@@ -68,11 +75,11 @@ def run(dev: mt.Device, *, side: int, steps: int) -> Outcome:
 
     ways = {"direct": call_directly, "replayed": replay}
     direct, replayed = results_of(ways, restart, last.numpy)
-    error = float(np.abs(np.stack([direct, replayed]) - decay * start).max())
+    error = float(np.abs(np.stack([direct, replayed]) - decay * start.astype(np.float64)).max())
     return Outcome(
         job=f"{side} x {side} cells, {steps:,} steps",
         times=race(dev, ways, restart),
-        correct=error < TOLERANCE,
+        correct=error <= tolerance(steps),
         evidence=f"within {error:.1e} of the analytic decay to {decay:.3f}",
         draw=partial(draw, start, replayed, decay),
     )

@@ -35,6 +35,8 @@ DT = 0.2
 
 # The field amplitudes between which growth is exponential: after the start's ringing, before trapping.
 LINEAR_RANGE = (1e-3, 3e-2)
+# This is the method's error, from the time step and the noise of few particles. A GPU's rounding only changes the
+# ripple from which the wave starts, and not the rate at which it grows.
 TOLERANCE = 0.05
 
 

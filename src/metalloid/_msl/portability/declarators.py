@@ -20,7 +20,7 @@ _TEMPLATE = re.compile(
     r"(packed_)?vec|(simdgroup_)?matrix|array(_ref)?|atomic|(texture|depth)(\dd|cube|_buffer)\w*"
 )
 _POINTERS = ("*", "&", "&&")
-_QUALIFIERS = frozenset({"const", "volatile", "restrict", "__restrict", "__restrict__", *SPACES})
+_QUALIFIERS = frozenset({"const", "volatile", *SPACES})
 _NO_VARIABLE = frozenset(
     {"typedef", "using", "static_assert", "namespace", "friend", "enum", "template", *CLASS_KEYS}
 )
@@ -35,8 +35,7 @@ def problems(tokens: Tokens) -> Found:
             yield (
                 pointer,
                 f"The {what} '{written}' has no address space.\n"
-                f"Write 'thread' before {'its type' if tokens[pointer - 1] not in _POINTERS else 'the last sign'}, "
-                "or 'device', 'constant' or 'threadgroup' if that is where it points.",
+                "Write 'thread' before its type, or 'device', 'constant' or 'threadgroup' if that is where it points.",
             )
     for end, place in Structure(tokens, set(tokens.positions({";"}))).places.items():
         if name := _variable_outside_constant(tokens, place, end, types):
@@ -83,8 +82,7 @@ class _Types:
                 continue
             body = tokens.find(index, ("{", ";"))
             spelled = tokens.texts[index:body] + tokens.texts[tokens.after(body) : end]
-            last_sign = max((at for at, text in enumerate(spelled) if text in _POINTERS), default=0)
-            if {*SPACES, "decltype", "typename", *self.may_have_space} & set(spelled[last_sign:]):
+            if {*SPACES, "decltype", "typename", *self.may_have_space} & set(spelled):
                 self.may_have_space.add(tokens[name])
             found.append(name)
         return found
@@ -102,18 +100,17 @@ class _Types:
 
 
 def _bare_pointer(tokens: Tokens, type_: int) -> int | None:
-    """The first `*` or `&` after a type that no address space comes before."""
-    index, has_space = tokens.after_name(type_), _has_space_before(tokens, type_)
-    while True:
-        if tokens[index] in _QUALIFIERS:
-            has_space |= tokens[index] in SPACES
-        elif tokens[index] in _POINTERS and not has_space:
-            return index
-        elif tokens[index] in _POINTERS:
-            has_space = False
-        else:
-            return index + 1 if not has_space and _points_to_array(tokens, index, type_) else None
+    """The `*` or `&` after a type that has no address space. Apple asks for none at a second, as in `device T*&`."""
+    index = tokens.after_name(type_)
+    while tokens[index] in _QUALIFIERS:
         index += 1
+    if tokens[index] not in _POINTERS and not _points_to_array(tokens, index, type_):
+        return None
+    if _has_space_before(tokens, type_) or not SPACES.isdisjoint(
+        tokens.texts[tokens.after_name(type_) : index]
+    ):
+        return None
+    return index + (tokens[index] == "(")
 
 
 def _has_space_before(tokens: Tokens, index: int) -> bool:

@@ -20,7 +20,6 @@ _ABSENT = {
     "dynamic_cast": "Use static_cast",
     "typeid": "Use a template or a tag",
     "new": "Declare a variable, or assign through a pointer",
-    "noexcept": "Remove it",
     "register": "Remove it",
     "thread_local": "Use a local variable",
     "virtual": "Use a template, or a switch on a tag",
@@ -50,12 +49,20 @@ def problems(tokens: Tokens) -> Found:
 
 
 def _absent(tokens: Tokens) -> Found:
-    for index in tokens.positions({*_ABSENT, "delete", "long"}):
+    for index in tokens.positions({*_ABSENT, "delete", "long", "noexcept"}):
         word, before = tokens[index], tokens[index - 1]
         if word in _ABSENT:
             yield index, f"Metal 3.2 has no '{word}'.\n{_ABSENT[word]}."
         elif word == "delete" and before != "=":
             yield index, "Metal has no 'delete'.\nRemove it."
+        elif word == "noexcept" and before not in (
+            ")",
+            "const",
+            "volatile",
+            "&",
+            *SPACES,
+        ):  # the specifier is taken
+            yield index, "Metal has no operator 'noexcept'.\nNothing throws, so write 'true'."
         elif word == before == "long":
             yield index, "Metal has no 'long long'.\nWrite 'long' or 'ulong', which have 64 bits."
 

@@ -1,4 +1,4 @@
-// A little of everything that a back end must do. selftest.py runs it on two devices and compares.
+// A little of everything that a back end must do. cases.py has what each kernel should give.
 #include <metal_stdlib>
 #include <metalloid/random.h>
 using namespace metal;
@@ -30,9 +30,12 @@ kernel void sums(device uint* out, const device uint* in, threadgroup uint* part
     for (uint each = 0; each < count; each++) out[i] += parts[each];
 }
 
-kernel void histogram(device atomic_uint* bins, THREAD) {
-    atomic_fetch_add_explicit(bins + uint(16 * metalloid::uniform(7, i)), 1, memory_order_relaxed);
+kernel void histogram(device atomic_uint* bins, constant uint& seed, THREAD) {
+    uint4 bits = metalloid::philox4x32(uint4(0), uint2(seed));
+    atomic_fetch_add_explicit(bins + i / 7 % 16, bits[i % 4], memory_order_relaxed);
 }
+
+kernel void empty() {}
 
 kernel void scale(device uint* a, THREAD) { a[i] *= factor; }
 
