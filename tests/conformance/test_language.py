@@ -121,7 +121,7 @@ def test_ways_to_declare_a_kernel(dev):
             i += 1;
             ((device int*)out)[i] = in[1] * rows[1][0] + i;
         }}
-        void kernel bare(device int* out, device int*) [[max_total_threads_per_threadgroup(32)]] {{
+        [[max_total_threads_per_threadgroup(32)]] void kernel bare(device int* out, device int*) {{
             *out = 9;
         }}
         """)

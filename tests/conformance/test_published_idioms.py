@@ -116,6 +116,9 @@ float total(array_ref<float> values) {
 }
 
 int whole(bfloat value) { return value; }
+struct Always { operator bool() const { return true; } };
+constant bfloat some[] = {2.5bf};
+template <class T, class U> U first(constant T* values) { U result; result = values[0]; return result; }
 
 template <typename T, size_t N> T last(vec<T, N> v) { return v[N - 1]; }
 template <typename T, uint N> bool wraps(thread const vec<T, N>&) { return N - 9 > 0; }
@@ -158,6 +161,7 @@ def test_idioms(dev):
             "array<float, 3> a = {1, 2, 4}; float2(total(a), total(make_array_ref(a.data(), 2)))": (7, 3),
             "uniform<int> n = make_uniform(one); n + 1": 2,
             "int n; n = bfloat(2.5f); int2(n, whole(bfloat(-3.5f)))": (2, -3),
+            "float2(bfloat(Always()), first<bfloat, bool>(some))": (1, 1),
             "matrix<bfloat, 2, 2> m(float2x2(1, 2, 3, 4)); float2(m[1])": (3, 4),
             "simd::packed::float3 p; simd_int1 size = sizeof(p); size": 12,
             "float3(last(v), last(v.xy), wraps(v))": (4, 2, 1),

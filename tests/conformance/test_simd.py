@@ -98,8 +98,9 @@ def test_shuffles(dev, group, width):
         "shuffle_and_fill_down(x, x + 1000, 1)": (own + 1) % width + 1000 * (own == width - 1),
         "shuffle_and_fill_up(x, x + 1000, 1, 2)": (own ^ 1) + 1000 * (own % 2 == 0),
         "shuffle_xor(half3(0, 0, x), 1).z": own ^ 1,
-        "shuffle_xor(ulong(x) << 30, 2) >> 30": own ^ 2,
     }
+    if dev.name != "metal":  # Apple's takes no 64-bit integer
+        sources["shuffle_xor(ulong(x) << 30, 2) >> 30"] = own ^ 2
     body = "".join(f"out[{k} * 96 + i] = {group}_{call};\n" for k, call in enumerate(sources))
     source = f"{PREAMBLE} kernel void k(device int* out, IDS) {{ int x = i; {body} }}"
     out = np.zeros((len(sources), 96), np.int32)

@@ -387,7 +387,7 @@ def test_a_constant_of_another_type_is_an_error(mac):
         ("[[kernel]] void a() {} kernel void b() { if (true) ::a(); }", "A kernel cannot be called"),
         (
             "kernel void a(device int* p) { int* q = p; }",
-            "program_source:1: error: The pointer 'int\\*' has no",
+            "program_source:1: error: The pointer 'int*' has no",
         ),
         ("void a(device int* p [[buffer(0)]]) {}", "only for an entry point"),
         ("constant _Float16 x = 1;", "undeclared identifier"),

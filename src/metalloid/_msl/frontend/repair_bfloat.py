@@ -10,7 +10,7 @@ from .tokens import Rendering, Tokens
 
 AS_NUMBER = "::metal::__mt::as_number"
 
-_BFLOAT = r"'(?:[^']*' \(aka ')?(?:const |volatile |__\S+ )*(?:metal::)?bfloat'\)?"
+_BFLOAT = r"'(?:[^']*' \(aka ')?(?:const |volatile |__\S+ )*(?:metal::)?bfloat(?: const| volatile)*'\)?"
 _INTEGER = r"'(?:[^']*' \(aka ')?(?:const |volatile |__\S+ )*(?:(?:un)?signed )?(?:bool|char|short|int|long)'"
 _CONVERSION = re.compile(
     rf"no viable conversion from (?:returned value of type )?{_BFLOAT} to (?:function return type )?{_INTEGER}"

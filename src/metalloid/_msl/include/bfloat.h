@@ -35,6 +35,12 @@ struct bfloat {
     __MT_FUNC constexpr explicit(__is_floating_point(T)) bfloat(T value)
         : __mt_bits(__mt::bfloat_bits(float(value))) {}
 
+    // A built-in number can be cast from what converts to any other number.
+    template <class Source>
+        requires(__is_class(__mt::plain_t<Source>) && !__is_same(__mt::plain_t<Source>, bfloat) &&
+                 !__is_convertible(Source, bfloat) && __is_convertible(Source, float))
+    __MT_FUNC constexpr explicit bfloat(Source&& source) : bfloat(float(source)) {}
+
     // Being templates, the volatile forms leave the class trivially copyable.
     template <class = void> __MT_FUNC bfloat(const volatile bfloat& other) : __mt_bits(other.__mt_bits) {}
     template <class Self>

@@ -17,6 +17,7 @@ from metalloid._msl.ir.syntax import attachment
 from metalloid._msl.reflect.annotations import Declared, Unit
 from metalloid._msl.reflect.calls import return_type
 from metalloid._msl.reflect.kernels import BUILTINS, POSITIONS
+from metalloid._msl.reflect.overloads import FOR_THREAD
 from metalloid._msl.types import FixedArray, Matrix, Opaque, Pointer, Struct, Type, Vector
 
 Found: TypeAlias = Iterator[tuple[Position, str]]
@@ -137,6 +138,8 @@ def _in_body(unit: Unit, function: Function, kernels: set[str]) -> Iterator[tupl
 def _escaping(unit: Unit, instruction: Instruction) -> list[tuple[int, str]]:
     """The operands that it keeps in a variable, returns, or hands to a function of the user's."""
     operands = list(enumerate(instruction.operands))
+    if FOR_THREAD in unit.attributes.get(instruction.callee or "", ()):  # Apple would choose another overload
+        return []
     if instruction.opcode == "call" and _is_users(unit, instruction.callee):
         by_value = ["byval" in each or "sret" in each for each in instruction.arguments]
         operands = [each for each, is_copy in zip(operands, by_value, strict=True) if not is_copy]
