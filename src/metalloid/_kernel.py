@@ -228,7 +228,7 @@ class Kernel:
 class _KernelInPython(Kernel):
     """A kernel that makes every call the general way."""
 
-    __call__ = submitting(Kernel.__call__)  # type: ignore[assignment]
+    __call__ = submitting(Kernel.__call__)
 
 
 def make_kernel(device: Device, entry: Entry) -> Kernel:

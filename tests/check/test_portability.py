@@ -107,6 +107,7 @@ kernel void statements(device float* out, device atomic_uint* count, device atom
     auto& first = out[0];  // reference 'auto&'
     float vertex = 1;  // 'vertex' is a keyword
     static const float half_ = 0.5f;  // cannot be static
+    constant float third = 0.3f;  // cannot be 'constant'
     register int quick = 0;  // no 'register'
     unsigned long long big = 0;  // no 'long long'
     if (i) goto end;  // no 'goto'

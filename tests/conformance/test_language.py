@@ -162,6 +162,7 @@ def test_constants_in_every_position(dev):
         constant float computed = twice(4) + sqrt(4.0);
         constant float2 table[count] = {{float2(computed), float2(twice(1), 5), normalize(float2(0, 2))}};
         constant float2x2 turn = float2x2(float2(0, 1), float2(-1, 0));
+        constant float weights[count] = {{10, 20, 30}}, offset = 4;
         struct Limits {{
             static constant constexpr int most = 7;
             static constant float scale = 0.5;
@@ -170,7 +171,6 @@ def test_constants_in_every_position(dev):
         }};
         kernel void k(device float* out, constant float& a, float const constant* b, device float& c,
                       uint i [[thread_position_in_grid]]) {{
-            constant float weights[count] = {{10, 20, 30}}, offset = 4;
             constant float* chosen = weights + i;
             out += 6 * i;
             out[0] = axis[i];
@@ -185,11 +185,15 @@ def test_constants_in_every_position(dev):
 
 
 def test_a_constant_local_can_differ_between_threads(dev):
+    if dev.name == "metal":
+        pytest.skip("Apple's compiler takes no constant local")
     lib = dev.compile("""kernel void k(device int* out, uint i [[thread_position_in_grid]]) {
+        constant int weights[4] = {10, 20, 30, 40}, offset = 4;
+        constant int* chosen = weights + i;
         constant int fixed = 3, scaled = fixed * i;
-        out[i] = scaled;
+        out[i] = scaled + *chosen + offset;
     }""")
-    assert_array_equal(output(dev, lib.k, 4, threads=4), [0, 3, 6, 9])
+    assert_array_equal(output(dev, lib.k, 4, threads=4), [14, 27, 40, 53])
 
 
 def test_threadgroup_variables_and_parameters(dev):

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
+from metal import standin
 from metal.rig import Rig
 from numpy.testing import assert_array_equal
 
 import metalloid as mt
-from metalloid._backends.metal import indirect, queue, replay
+from metalloid._backends.metal import indirect, queue, replay, source
 
 
 def test_repeats_take_a_handful_of_calls(rig):
@@ -134,3 +135,14 @@ def test_a_merged_launch_that_metal_refuses_runs_unmerged(rig, cause):
     graph.run(repeat=2)
     assert_array_equal(rig.a.numpy(), 6)
     assert graph.launches == 2 and cause in graph.explain()
+
+
+def test_a_wrapper_that_apple_would_refuse_fails_the_tests(rig, monkeypatch):
+    native = source.native_source
+    monkeypatch.setattr(
+        source,
+        "native_source",
+        lambda *given: native(*given).replace("uint __mt_row =", "static uint s; uint __mt_row ="),
+    )
+    with pytest.raises(standin.Breach, match="cannot be static"):
+        rig.two_bumps(optimize=True).run(repeat=2)

@@ -77,8 +77,13 @@ def _refuse_misplaced_attributes(tokens):
 
 
 def _refuse_what_only_we_accept(compilation, entries=()):
-    if problems := problems_of(compilation, entries):
-        raise CompileError("\n".join(f"{file}:{line}: error: {message}" for file, line, message in problems))
+    """A graph survives the refusal of a kernel that we wrote, by running unmerged. So that must be a breach."""
+    errors = "\n".join(
+        f"{file}:{line}: error: {message}" for file, line, message in problems_of(compilation, entries)
+    )
+    if errors:
+        require(not any(name.startswith("__mt_") for name in compilation.kernels), errors)
+        raise CompileError(errors)
 
 
 def _math(settings):

@@ -6,7 +6,7 @@ keep that order only with a release fence before the update and an acquire fence
 in the one kernel, so a kernel that lacks either, or has no data on both sides of them, is left as it is.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 from typing import Literal, TypeAlias
@@ -47,14 +47,14 @@ class _Touch:
 
 def fence_between_groups(build: ThreadBuild) -> None:
     """Enough for a device that runs each group on one core."""
-    _fence(build.module, ("device",))
+    _fence(build.module, ["device"])
 
 
 def fence_between_threads(build: ThreadBuild) -> None:
-    _fence(build.module, ("block", "device"))
+    _fence(build.module, ["block", "device"])
 
 
-def _fence(module: Module, scopes: Collection[Scope]) -> None:
+def _fence(module: Module, scopes: list[Scope]) -> None:
     """Of two scopes at one place, the later holds."""
     functions = module.functions.values()
     if not any(_publishes(each, "device") for function in functions for each in function):

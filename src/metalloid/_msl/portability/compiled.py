@@ -113,7 +113,8 @@ def _space(type_: str) -> str | None:
 
 
 def _in_body(unit: Unit, function: Function, kernels: set[str]) -> Iterator[tuple[Instruction, str]]:
-    pointers, made_generic = Pointers(function), {}
+    pointers = Pointers(function)
+    made_generic: dict[str, str] = {}  # the space that each such pointer came from
     for cast in (each for each in function if each.opcode == "addrspacecast"):
         source, target = _space(cast.operands[0].type), _space(cast.type)
         if source and target == "thread":
@@ -127,8 +128,8 @@ def _in_body(unit: Unit, function: Function, kernels: set[str]) -> Iterator[tupl
             elif instruction.opcode == "getelementptr":
                 made_generic |= dict.fromkeys(pointers.derived([str(instruction.result)]), _SPACES[source])
         for number, value in _escaping(unit, instruction):
-            cast = _CAST_OF_VARIABLE.search(value)
-            if source := made_generic.get(value) or (cast and _SPACES[cast[1]]):
+            variable = _CAST_OF_VARIABLE.search(value)
+            if source := made_generic.get(value) or (variable and _SPACES[variable[1]]):
                 is_object = number == 0 and _is_method(unit, instruction.callee)
                 yield instruction, _called_on(source) if is_object else _converted(source, "thread")
         if message := _refused_call(unit, instruction, kernels):

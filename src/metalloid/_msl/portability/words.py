@@ -1,4 +1,4 @@
-"""Words that Apple's compiler refuses, anywhere or in some places: specification 1.5.4, 2.1, 4.4, 5.1 and 6.16."""
+"""Words that Apple's compiler refuses, anywhere or in some places: specification 1.5.4, 2.1, 4.2, 4.4, 5.1 and 6.16."""
 
 import re
 from collections.abc import Iterator
@@ -114,6 +114,8 @@ def _misplaced(tokens: Tokens, index: int, place: Place) -> str | None:
         return f"[[{word}]] cannot follow the parameters.\nPut it before 'kernel'."
     if _is_a_name(tokens, index, place):
         return f"'{word}' is a keyword in Metal, so nothing can have that name.\nRename it."
+    if word == "constant" and is_in_code and _declares_variable(tokens, index, place):
+        return "A variable in a function cannot be 'constant'.\nWrite 'const', or move it to program scope."
     if word == "threadgroup" and is_in_code and _declares_variable(tokens, index, place):
         body = _function_body(place.scope)
         if "kernel" not in tokens.texts[body.statement : body.brace] and not _is_other_stage(tokens, body):
