@@ -150,9 +150,7 @@ class _Span:
             while int(cu.cuEventQuery(self._end)[0]) == NOT_READY:
                 if time.perf_counter() - began > 0.002:
                     time.sleep(0.0002)
-            elapsed, milliseconds = (
-                _ELAPSED_TIME(self._gpu.address_of("cuEventElapsedTime")),
-                ctypes.c_float(),
-            )
+            elapsed = _ELAPSED_TIME(self._gpu.address_of("cuEventElapsedTime"))
+            milliseconds = ctypes.c_float()
             check((elapsed(ctypes.byref(milliseconds), int(self._start), int(self._end)),))
         return milliseconds.value / 1000
