@@ -6,6 +6,7 @@ that the back end asks each driver for nothing that it lacks, and says nothing o
 To teach it a call, add a method with the driver's name and parameters. `@since` lists the versions of CUDA at which
 the call got a new form, as cudaTypedefs.h has them. A parameter is 64 bits wide unless it is annotated, and a method
 returns a status or, for success, nothing. A call that only has to succeed goes in `ACCEPTED`.
+Then have on_mock_drivers.py reach it.
 """
 
 import ctypes
@@ -22,6 +23,7 @@ from pathlib import Path
 
 import numpy as np
 import ziglang
+from cuda.bindings.driver import CUdevice_attribute
 
 from metalloid._backends.cuda.shapes import MAX_THREADS
 
@@ -42,6 +44,12 @@ MAKERS = {
     "cuDevicePrimaryCtxRetain": [7000], "cuStreamCreate": [2000], "cuEventCreate": [2000],
     "cuMemPoolCreate": [11020], "cuGraphCreate": [10000],
 }  # fmt: skip
+ATTRIBUTES = {
+    "MULTIPROCESSOR_COUNT": 80,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 96 << 10,
+    "L2_CACHE_SIZE": 6 << 20,
+    "MEMORY_POOLS_SUPPORTED": 1,
+}
 INVALID_VALUE, UNSUPPORTED_PTX_VERSION, NOT_FOUND, NOT_SUPPORTED = 1, 222, 500, 801
 
 _SHIM = """
@@ -160,9 +168,8 @@ class Driver:
     @since(2000)
     def cuDeviceGetAttribute(self, out, attribute: c_int):
         major, minor = divmod(self.capability, 10)
-        multiprocessors, shared_bytes, memory_pools = 16, 97, 115
-        values = {75: major, 76: minor, multiprocessors: 80, shared_bytes: 96 << 10, memory_pools: 1}
-        put(out, values[attribute], c_int)
+        values = {**ATTRIBUTES, "COMPUTE_CAPABILITY_MAJOR": major, "COMPUTE_CAPABILITY_MINOR": minor}
+        put(out, values[CUdevice_attribute(attribute).name.removeprefix("CU_DEVICE_ATTRIBUTE_")], c_int)
 
     @since(3020)
     def cuDeviceTotalMem(self, out):

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from mock_driver import GENERATIONS, build_library
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the driver")
+pytest.importorskip("cuda.bindings", reason="macOS has none")
+from mock_driver import GENERATIONS, build_library
 
 
 def test_each_driver_is_asked_only_for_what_it_has(tmp_path):

@@ -1,14 +1,18 @@
 """The fences that keep a hand-over in order on arm64 and CUDA, which no run on x86 can miss."""
 
 import re
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from metalloid._backends.base import MergeLimits
 from metalloid._backends.block import usual_variant
 from metalloid._backends.cpu.codegen import listing
 from metalloid._backends.cuda.codegen import generate_ptx
 from metalloid._msl.toolchain.jit import Processor
+from metalloid._optimize.plan import Plan
 
 M1 = Processor("arm64-apple-darwin24.0.0", "apple-m1")
 SOURCE = (
@@ -38,6 +42,13 @@ KERNEL(within_a_group) {
     tile[l] = a[l];
     atomic_thread_fence(mem_flags::mem_threadgroup, memory_order_seq_cst, thread_scope_threadgroup);
     if (atomic_fetch_add_explicit(&arrived, 1, RELAXED) == 63) b[g] = tile[round];
+}
+
+kernel void bump(device uint* a, uint i [[thread_position_in_grid]]) { a[i]++; }
+kernel void first(device uint* total, const device uint* a) { *total = a[0] + a[4095]; }
+kernel void slot(device uint* out, const device uint* a, device atomic_uint* ticket,
+                 uint i [[thread_position_in_grid]]) {
+    out[i] = a[i ^ 1] + TICKET;
 }
 
 KERNEL(no_atomic) { a[l] = l; DEVICE_BARRIER; b[l] = a[63 - l]; }
@@ -75,9 +86,9 @@ def lib(cpu):
     return cpu.compile(SOURCE)
 
 
-def ptx_steps(kernel):
+def ptx_steps(entry):
     """F for a fence of the device, f for one of the block, and A for an atomic, in the order of the text."""
-    ptx = generate_ptx(kernel._entry, usual_variant(kernel._entry), 70, "k")
+    ptx = generate_ptx(entry, usual_variant(entry), 70, "k")
     steps = re.findall(r"^\s*(?:(atom|red|ld\.relaxed|st\.relaxed)\.|(?:fence|membar)\S*\.(\w+);)", ptx, re.M)
     return "".join("A" if atomic else "f" if scope == "cta" else "F" for atomic, scope in steps)
 
@@ -88,20 +99,53 @@ def arm_fences(kernel):
 
 @pytest.mark.parametrize("name", BETWEEN_GROUPS)
 def test_a_hand_over_is_released_and_acquired(lib, name):
-    steps = ptx_steps(lib[name])
+    steps = ptx_steps(lib[name]._entry)
     assert "FA" in steps and "AF" in steps
     assert arm_fences(lib[name]) == {"ish", "ishld"}
 
 
 def test_the_kernels_own_fence_is_not_doubled(lib):
-    assert ptx_steps(lib.after_fence) == "FAF"
+    assert ptx_steps(lib.after_fence._entry) == "FAF"
 
 
 def test_a_hand_over_within_a_group_is_acquired_where_its_threads_run_apart(lib):
-    assert ptx_steps(lib.within_a_group) == "FAf"
+    assert ptx_steps(lib.within_a_group._entry) == "FAf"
     assert "ishld" not in arm_fences(lib.within_a_group)
 
 
 @pytest.mark.parametrize("name", NOTHING_HANDED_ON)
 def test_a_kernel_that_hands_nothing_on_has_no_fence(lib, name):
-    assert set(ptx_steps(lib[name])) <= {"A"}
+    assert set(ptx_steps(lib[name]._entry)) <= {"A"}
+
+
+def fused_steps(cpu, work):
+    """Of the one kernel that a GPU would get for the work."""
+    with cpu.record(optimize=False) as graph:
+        work()
+    limits = MergeLimits(
+        "ir", 1024, 256, units=100, launch_work=200_000, chip_bytes=32 << 10, cache_bytes=1 << 25
+    )
+    allocate = partial(cpu._backend.allocate, zeroed=True)
+    (launch,) = Plan(graph._recording.commands, limits, None, allocate=allocate).commands
+    return ptx_steps(launch.entry)
+
+
+def test_a_fused_kernels_own_ticket_is_fenced(cpu, lib):
+    a, total = cpu.zeros(1 << 16, np.uint32), cpu.zeros(1, np.uint32)
+    assert "FAF" in fused_steps(cpu, lambda: (lib.bump(a, threads=a.size), lib.first(total, a, threads=1)))
+
+
+def test_the_barriers_between_fused_kernels_bring_no_fence(cpu, lib):
+    a, out, ticket = (cpu.zeros(count, np.uint32) for count in (256, 256, 1))
+    steps = fused_steps(cpu, lambda: (lib.bump(a, threads=256), lib.slot(out, a, ticket, threads=256)))
+    assert steps == "A"
+
+
+def test_a_hand_over_keeps_its_fences_in_a_fused_kernel(cpu, lib):
+    a, parts, ticket, total = (cpu.zeros(count, np.uint32) for count in (256, 4, 1, 1))
+
+    def work():
+        lib.bump(a, threads=256)
+        lib.after_barrier(parts, ticket, total, 0, groups=4, group_size=64)
+
+    assert "FAF" in fused_steps(cpu, work)

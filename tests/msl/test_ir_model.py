@@ -71,3 +71,16 @@ def test_a_string_is_never_taken_for_syntax():
     assert line.text == " constant , align 8, !dbg !3\\00"
     assert attachment(without_attachments(line), "dbg") is None
     assert without_lines(Module.parse(line)).variables["t"].text == line.text
+
+
+@pytest.mark.parametrize(
+    ("text", "ordering"),
+    [
+        ('%r = atomicrmw add ptr %release, i32 1 syncscope("device") acq_rel, align 4', "acq_rel"),
+        ("%r = cmpxchg ptr %p, i32 0, i32 1 monotonic acquire, align 4", "monotonic"),
+        ("fence seq_cst", "seq_cst"),
+        ("%r = load i32, ptr %p", None),
+    ],
+)
+def test_orderings(text, ordering):
+    assert Instruction(text).ordering == ordering

@@ -31,6 +31,8 @@ _REFUSED_STAGES = {"mesh": "mesh shaders", "object": "mesh shaders", "intersecti
 class Entry:
     """One kernel with values for its function constants, on no device in particular."""
 
+    is_fused = False  # made in IR from other kernels, and so without a source of its own
+
     def __init__(
         self, compilation: Compilation, definition: Definition, constants: Sequence[Constant]
     ) -> None:

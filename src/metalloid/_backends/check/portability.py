@@ -13,6 +13,8 @@ _found: WeakKeyDictionary[Entry, list[tuple[Problem, str]]] = WeakKeyDictionary(
 
 def report_portability(entry: Entry, checking: Checking) -> None:
     """A problem stops every kernel of its file, so it is reported once, with the first of them that runs."""
+    if entry.is_fused:
+        return
     if entry not in _found:
         _found[entry] = [(each, _line(entry, each)) for each in problems_of(entry.compilation, [entry])]
     if not _found[entry]:

@@ -8,7 +8,7 @@ from metalloid._backends.block import Layout, Variant, usual_variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
-from metalloid._msl.passes.hand_overs import fence_between_threads
+from metalloid._msl.passes.hand_overs import fence_between_threads, spell_out_orders
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.privatize_atomics import privatize_atomics
 from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER
@@ -27,6 +27,7 @@ PIPELINE: tuple[Pass[CudaBuild], ...] = (
     drop_source_lines,
     *inlining("instruction_combine"),
     fence_between_threads,  # before LLVM may move an access past a relaxed atomic
+    spell_out_orders,
     *SIMPLIFYING,
     widen_memcpy,  # after simplifying has removed the copies that it can, and proved alignments
     *NUMBERING,

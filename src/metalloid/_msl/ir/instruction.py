@@ -44,6 +44,7 @@ _WORD = re.compile(rf"[%@]?{NAME}")
 _TARGET = re.compile(rf"label %({NAME})")
 _INCOMING = re.compile(rf"\[ (.+?), %({NAME}) \](?=, \[|$)")
 _CASE = re.compile(rf"i\d+ (-?\d+|true|false), label %({NAME})")
+_ORDERING = re.compile(r"(?:^| )(unordered|monotonic|acquire|release|acq_rel|seq_cst)\b")
 _WITH_PREDICATE = ("icmp", "fcmp", "atomicrmw")
 _VALUE_COUNTS = {"store": 2, "atomicrmw": 2, "cmpxchg": 3, "extractvalue": 1, "insertvalue": 2, "switch": 1}
 _WITHOUT_VALUES = ("alloca", "fence", "unreachable")
@@ -193,6 +194,12 @@ class Instruction(str):
     def scope(self) -> str | None:
         """Of an atomic, if it has one narrower than the whole system."""
         return self._body.partition(' syncscope("')[2].partition('"')[0] or None
+
+    @property
+    def ordering(self) -> str | None:
+        """Of an atomic, such as "monotonic". A compare-and-swap gives that for success."""
+        found = _ORDERING.search(self._body) if self.is_atomic else None
+        return found[1] if found else None
 
     @property
     def pointer(self) -> str:

@@ -47,16 +47,31 @@ class _Touch:
 
 def fence_between_groups(build: ThreadBuild) -> None:
     """Enough for a device that runs each group on one core."""
-    _fence(build.module, ["device"])
+    _fence(build, ["device"])
 
 
 def fence_between_threads(build: ThreadBuild) -> None:
-    _fence(build.module, ["block", "device"])
+    _fence(build, ["block", "device"])
 
 
-def _fence(module: Module, scopes: list[Scope]) -> None:
+def spell_out_orders(build: ThreadBuild) -> None:
+    """LLVM's NVPTX target drops the order of an `atomicrmw`, such as that of a fused kernel's ticket."""
+
+    def edit(update: Instruction) -> list[str] | None:
+        if update.opcode != "atomicrmw" or update.ordering == "monotonic":
+            return None
+        fence = f'fence syncscope("{update.scope or "device"}")'
+        return [f"{fence} release", update, f"{fence} acquire"]
+
+    for function in build.module.functions.values():
+        function.rewrite(edit)
+
+
+def _fence(build: ThreadBuild, scopes: list[Scope]) -> None:
     """Of two scopes at one place, the later holds."""
-    functions = module.functions.values()
+    if build.entry.is_fused:  # its members have their fences, and the barriers between them hand nothing on
+        return
+    module, functions = build.module, build.module.functions.values()
     if not any(_publishes(each, "device") for function in functions for each in function):
         return
     thread = module.functions[THREAD]

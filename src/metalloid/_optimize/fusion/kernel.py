@@ -68,6 +68,8 @@ def calls_of(tasks: Sequence[Task]) -> list[Call]:
 
 
 class FusedEntry(Entry):
+    is_fused = True
+
     def __init__(self, text: str, members: Mapping[Member, str], signature: Signature, key: str) -> None:
         self.name, self.signature, self.key, self.constants = signature.name, signature, key, ()
         self._text, self._members = text, members

@@ -18,6 +18,7 @@ from metalloid._msl.ir.instruction import Instruction
 from metalloid._msl.ir.lines import drop_lines
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import drop_source_lines, inlining
+from metalloid._msl.passes.hand_overs import fence_between_threads
 from metalloid._msl.passes.pin import pin_known_bytes
 from metalloid._msl.passes.pipeline import run_pipeline
 from metalloid._msl.passes.symbols import BARRIER_CALL, BUFFER, BUILTIN_PREFIX, READ_GRID, THREAD
@@ -82,7 +83,13 @@ def _inlined(member: Member) -> Module:
         slots=member.footprint.layout.slots,
         known=dict(member.variant.known),
     )
-    passes = (drop_source_lines, *inlining("instruction_combine"), drop_address_hints, pin_known_bytes)
+    passes = (
+        drop_source_lines,
+        *inlining("instruction_combine"),
+        fence_between_threads,
+        drop_address_hints,
+        pin_known_bytes,
+    )
     return run_pipeline("member", passes, build).module
 
 
