@@ -31,6 +31,8 @@ _REFUSED_STAGES = {"mesh": "mesh shaders", "object": "mesh shaders", "intersecti
 class Entry:
     """One kernel with values for its function constants, on no device in particular."""
 
+    is_fused = False  # made in IR from other kernels, and so without a source of its own
+
     def __init__(
         self, compilation: Compilation, definition: Definition, constants: Sequence[Constant]
     ) -> None:
@@ -221,6 +223,11 @@ class Compilation:
                     found[number] = other
                     pending.append(other)
         return tuple(found)
+
+    @property
+    def units(self) -> Sequence[Unit]:
+        """One for each file, without its template kernels."""
+        return self._units
 
     def preprocessed(self, file: int) -> str:
         return self._translators[file].preprocessed

@@ -21,7 +21,7 @@ from metalloid._msl.types import (
 
 from .annotations import Attributes, Declared
 
-_VECTOR_BUILTINS = {
+POSITIONS = {
     "thread_position_in_grid",
     "threads_per_grid",
     "threadgroup_position_in_grid",
@@ -29,9 +29,8 @@ _VECTOR_BUILTINS = {
     "threadgroups_per_grid",
     "threads_per_threadgroup",
     "dispatch_threads_per_threadgroup",
-    "grid_origin",
-    "grid_size",
 }
+_VECTOR_BUILTINS = {*POSITIONS, "grid_origin", "grid_size"}
 _SCALAR_BUILTINS = {
     "thread_index_in_threadgroup",
     "threads_per_simdgroup",
@@ -45,6 +44,7 @@ _SCALAR_BUILTINS = {
     "quadgroups_per_threadgroup",
     "dispatch_quadgroups_per_threadgroup",
 }
+BUILTINS = _VECTOR_BUILTINS | _SCALAR_BUILTINS
 _INDEX_COUNTS = {"buffer": 31, "threadgroup": 31, "texture": 128, "sampler": 16}
 
 
@@ -54,9 +54,7 @@ def refusal(position: Position, problem: str, fix: str) -> CompileError:
 
 def builtin_attribute(declared: Declared) -> str | None:
     """Which built-in this is, if any."""
-    attribute = next(
-        (name for name in declared.attributes if name in _VECTOR_BUILTINS | _SCALAR_BUILTINS), None
-    )
+    attribute = next((name for name in declared.attributes if name in BUILTINS), None)
     if attribute is None:
         return None
     type_ = declared.type
@@ -109,7 +107,8 @@ def _kind(kernel: str, declared: Declared) -> Kind:
             f"{label} has [[stage_in]], but stage-input descriptors are not supported",
             f"Take a 'const device {type_}*', and index it with [[thread_position_in_grid]]",
         )
-    for attribute in declared.attributes.keys() - _INDEX_COUNTS.keys():
+    attributes = declared.attributes.keys() - {"user"}  # which Apple allows on a resource, and ignores
+    for attribute in attributes - _INDEX_COUNTS.keys():
         raise refusal(
             declared.position,
             f"{label} has [[{attribute}]], which a kernel's parameter cannot have here",
@@ -135,7 +134,7 @@ def _kind(kernel: str, declared: Declared) -> Kind:
             f"{label} is a '{type_}', which a kernel cannot take",
             f"Declare it 'constant {target}&' or 'device {target}*', or give it a built-in's attribute",
         )
-    for attribute in declared.attributes.keys() - {kind}:
+    for attribute in attributes - {kind}:
         raise refusal(declared.position, f"{label} is a '{type_}' with [[{attribute}]]", f"Use [[{kind}(n)]]")
     return kind
 
@@ -155,7 +154,7 @@ def _refuse_unsupported_textures(type_: Type, label: str, position: Position) ->
             raise refusal(
                 position,
                 f"{label} takes a '{resource}', which is not supported",
-                "The supported textures are texture1d, texture2d, texture3d and texture2d_array, of "
+                "The supported textures are texture1d, texture2d, their arrays, texture3d and texture_buffer, of "
                 "float, half, int, uint, short or ushort",
             )
 
