@@ -7,6 +7,7 @@ from metalloid._backends.block import Layout, Variant, usual_variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
+from metalloid._msl.passes.fused_adds import settle_fused_adds
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
@@ -36,6 +37,7 @@ def find_use_of_groups(build: CpuBuild) -> None:
 
 PIPELINE: tuple[Pass[CpuBuild], ...] = (
     drop_source_lines,
+    settle_fused_adds,
     *inlining("instruction_combine"),
     *SIMPLIFYING,
     unroll_short_loops,  # after simplifying, since it needs the loops' counts
@@ -56,6 +58,7 @@ def lower(entry: Entry, variant: Variant, processor: Processor, *, is_hurried: b
         module=Module.parse(entry.ir()),
         entry=entry,
         target=processor.machine(),
+        fused_types=processor.fused_types,
         slots=Layout(entry, variant.inline).slots,
         known=dict(variant.known),
         held_formats=dict(variant.held_formats),

@@ -38,6 +38,7 @@ class _Watch(ctypes.Structure):
             "were_apart",
             "is_promoted",
             "needs_apart",
+            "suited",
         )
     )
 

@@ -152,7 +152,8 @@ extern "C" ulong __mt_dispatch(Pool* pool, const char* launch, ulong item) {
     // Python does not align a bytes object as a kernel's arguments must be.
     char* arguments = static_cast<char*>(__builtin_alloca_with_align(calls->watch.bytes, 8 * 64));
     __builtin_memcpy(arguments, launch + sizeof calls, calls->watch.bytes);
-    const bool suits = calls->watch.suits(arguments);
+    if (!item) calls->watch.suited = calls->watch.suits(arguments);
+    const bool suits = calls->watch.suited;
     Step step = suits ? calls->promoted : calls->general;
     step.arguments = arguments;
     long deadline = 0;

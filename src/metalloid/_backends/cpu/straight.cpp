@@ -16,7 +16,9 @@ static INLINE uint vectors_before(uint x) { return (ulong(x) + __mt_lanes - 1) /
 static INLINE void run_row(const char* arguments, Thread& thread, uint begin, uint end, char* scratch) {
     if (__mt_lanes == 1) {
 #pragma clang loop vectorize(disable)
-        for (thread.position[0] = begin; thread.position[0] < end; thread.position[0]++) __mt_thread(arguments, &thread, scratch);
+        for (thread.position[0] = begin; thread.position[0] < end; thread.position[0]++) {
+            for (int pass = 0; pass < __mt_passes; pass++) __mt_thread(arguments, &thread, scratch);
+        }
         return;
     }
     // Here a vector goes with its first thread.

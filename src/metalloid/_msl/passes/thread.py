@@ -44,6 +44,7 @@ class ThreadBuild(Build):
     entry: Entry
     target: llvm.Machine
     slots: Sequence[Slot]
+    fused_types: Sequence[str] = ("float", "half")  # for which the target has a fused multiply-add
     known: dict[int, int] = field(default_factory=dict)  # bytes of the block that every launch shares
     held_formats: dict[int, int] = field(default_factory=dict)  # see held_formats.py
     privatized: Sequence[Privatized] = ()  # the buffers whose atomic adds go to private copies

@@ -33,6 +33,11 @@ class Processor:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def fused_types(self) -> tuple[str, ...]:
+        """Those for which it has a fused multiply-add."""
+        return ("float",) if not self.is_x86 or "+fma" in self.features.split(",") else ()
+
     def machine(self) -> llvm.Machine:
         return llvm.machine(self.triple, self.cpu, self.features)
 

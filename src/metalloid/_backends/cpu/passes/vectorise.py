@@ -75,10 +75,6 @@ def _decides_a_branch(instructions: list[Instruction], values: set[str | None]) 
     return any(each.opcode == "br" and values.intersection(each.uses) for each in instructions)
 
 
-def _fuses(processor: Processor) -> bool:
-    return not processor.is_x86 or "+fma" in processor.features.split(",")
-
-
 def _for_groups(build: CpuBuild, function: Function) -> str:
     machine = _machine(build.processor)
     knows_lanes = set(build.operations) - {BARRIER} or any(
@@ -91,7 +87,7 @@ def _for_groups(build: CpuBuild, function: Function) -> str:
         for call in function
         if call.callee == LANE_BUILTIN
     }
-    columns = Columns(function, sources, width, width, _fuses(build.processor))
+    columns = Columns(function, sources, width, width)
     body = Vectoriser(build, machine, width, columns).for_group()
     return f"{simd.DECLARATIONS}\n{_defined(THREAD, '', body)}"
 
@@ -108,7 +104,7 @@ def _for_rows(build: CpuBuild, function: Function) -> str:
     sources = {
         str(call.result): xs for call in function if call.callee == POSITION and call.operands[1].integer == 0
     }
-    columns = Columns(function, sources, count, width, _fuses(build.processor))
+    columns = Columns(function, sources, count, width)
     classes, texts, rereads = columns.classes(most), [], False
     for number, each in enumerate(classes):
         vectoriser = Vectoriser(build, machine, width, columns)

@@ -9,6 +9,7 @@ that threads are independent. This is whole-function vectorisation, as in ISPC, 
     columns.py      tabulates what depends only on x, to find the few kinds of vector in a row
     memory.py       loads and stores; windows.py and gathers.py have the ways of making them
     lanes.py        atomics and calls, for one lane after another
+    barriers.py     orders the blocks so that no lane is left behind at a barrier
     simd.py         SIMD-group functions, as vector instructions
     function.py     puts these together
 """

@@ -114,11 +114,9 @@ class VectorClass:
 
 
 class Columns:
-    def __init__(
-        self, function: Function, sources: dict[str, Table], count: int, width: int, fuses: bool
-    ) -> None:
-        """`sources` has the tables of the built-ins, for `count` threads. `fuses` says what `fmuladd` does."""
-        self.tables, self._function, self._fuses = dict(sources), function, fuses
+    def __init__(self, function: Function, sources: dict[str, Table], count: int, width: int) -> None:
+        """`sources` has the tables of the built-ins, for `count` threads."""
+        self.tables, self._function = dict(sources), function
         self._count, self._width = count, width
         blocks = {block.label: block for block in function.blocks}
         self._definitions = function.definitions()
@@ -189,8 +187,6 @@ class Columns:
         elif name in ("llvm.fptosi.sat", "llvm.fptoui.sat"):
             limits = np.iinfo(np.int32 if "si" in name else np.uint32)
             result = np.clip(np.nan_to_num(tables[0].astype(float)), limits.min, limits.max).astype(np.int64)
-        elif name == "llvm.fmuladd":
-            result = _fused(*tables) if self._fuses else tables[0] * tables[1] + tables[2]
         elif name in _FUNCTIONS:
             result = _FUNCTIONS[name](*tables)
         else:

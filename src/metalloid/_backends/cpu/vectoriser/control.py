@@ -15,8 +15,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from metalloid._msl.ir.cfg import END, Cycle, immediate_dominators, immediate_post_dominators, structure_of
-from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.cfg import END, Cycle, immediate_dominators, immediate_post_dominators, postorder
+from metalloid._msl.ir.instruction import FLOAT_ARITHMETIC, INTEGER_ARITHMETIC, Instruction
 from metalloid._msl.ir.module import Block, Function
 from metalloid._msl.ir.syntax import Operand
 
@@ -85,13 +85,13 @@ class Lineariser:
         write_block: Callable[[Block, Mask], None],
     ) -> None:
         """The function has two-way branches only, and a phi for each value that leaves a loop."""
-        self._function, self._code, self._assumptions = function, code, assumptions
+        self._code, self._assumptions = code, assumptions
         self._values, self._value_of, self._write_block = values, value_of, write_block
         self._blocks = {block.label: block for block in function.blocks}
         self.waiting: dict[str, list[Edge]] = defaultdict(list)  # by their target, which is yet to be written
 
-    def run(self, mask: Mask) -> None:
-        level = _Level(structure_of(self._function), self._blocks)
+    def run(self, order: Sequence[str | Cycle], mask: Mask) -> None:
+        level = _Level(order, self._blocks)
         stack = [self._node(level, level.first, mask, [])]
         while stack:
             if (inner := next(stack[-1], None)) is None:
@@ -270,17 +270,22 @@ class Lineariser:
         if any(edge.mask is not own or edge.repeats for edge in leaving):
             assumptions.divergent_loops.add(loop.header)
         blends = any(edge.mask is not back[0].mask or edge.repeats for edge in back)
+        mistaken = []
         for i, (phi, each) in enumerate(zip(phis, carried, strict=True)):
             with code.at([]):
                 if not each.is_varying and (
                     blends or not all(code.rebased(edge.values[i], each.offsets) for edge in back)
                 ):
-                    assumptions.varying_phis.add(str(phi.result))
                     each.is_varying = True
+                    mistaken.append(str(phi.result))
+        if mistaken:
+            self._note_varying(mistaken, loop)
         for edge in back:
             self._carry(edge, carried, lanes if is_divergent else None, None, blends=blends)
         for edge in leaving:
-            edge.repeats = edge.repeats or is_divergent
+            edge.repeats = (
+                edge.repeats or loop.header in assumptions.divergent_loops
+            )  # for the loops after it
             if not is_divergent:  # all the lanes take it, so nothing else in the round is left to run
                 with code.at(edge.place):
                     edge.place = code.place()
@@ -289,6 +294,15 @@ class Lineariser:
         again = code.any(code.emit(f"load {code.of('i1')}, ptr {lanes}")) if is_divergent else "false"
         code.end_scope()
         code.do(f"br i1 {again}, label %{top}, label %{top}.end", f"{top}.end:")
+
+    def _note_varying(self, phis: list[str], loop: Cycle) -> None:
+        """With the phis that follow from them, or each link of a chain of them would cost a rewriting."""
+        users = defaultdict(list, {"": phis})
+        for each in (each for label in loop.labels() for each in self._blocks[label].instructions):
+            if each.opcode in ("phi", *INTEGER_ARITHMETIC, *FLOAT_ARITHMETIC):
+                for operand in each.operands:
+                    users[operand.value].append(str(each.result))
+        self._assumptions.varying_phis.update(postorder(users, ""))
 
 
 @dataclass

@@ -10,8 +10,8 @@ import numpy as np
 
 from metalloid._backends.cpu.passes.build import CpuBuild
 from metalloid._msl.ir.accesses import accessed_type
-from metalloid._msl.ir.cfg import edges_of, loops_in, postorder, structure_of
-from metalloid._msl.ir.instruction import Instruction, vector_shape
+from metalloid._msl.ir.cfg import loops_in
+from metalloid._msl.ir.instruction import FAST_MATH_FLAGS, Instruction, vector_shape
 from metalloid._msl.ir.layout import stored_size, struct_members
 from metalloid._msl.ir.module import Block
 from metalloid._msl.ir.pointers import Pointers, derived_from
@@ -19,16 +19,16 @@ from metalloid._msl.ir.syntax import Operand
 from metalloid._msl.passes import symbols
 from metalloid._msl.passes.symbols import BUILTIN_PREFIX, RENDEZVOUS, THREAD
 
+from .barriers import Barriers
 from .columns import Columns, Table, VectorClass, signed
 from .control import Assumptions, Lineariser
 from .lanes import LaneByLane
 from .memory import Memory
-from .operations import Operations, is_elementwise, with_pattern
+from .operations import HINTS, Operations, is_elementwise, with_pattern
 from .simd import SimdFunctions
 from .values import Code, Machine, Mask, Unvectorisable, Value, constant
 
 LANE_BUILTIN = f"{BUILTIN_PREFIX}thread_index_in_simdgroup"
-_DROPPED = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.")
 _MAX_PATTERNS = 4
 
 
@@ -36,7 +36,7 @@ class Vectoriser:
     def __init__(self, build: CpuBuild, machine: Machine, width: int, columns: Columns | None) -> None:
         self._build, self._machine, self._width, self._columns = build, machine, width, columns
         self._module, self._function = build.module, build.module.functions[THREAD]
-        self._pointers = Pointers(self._function)
+        self._pointers, self._barriers = Pointers(self._function), Barriers(self._function)
         self._class = VectorClass(np.zeros(1, np.intp), (1 << width) - 1)
 
     def for_any_lanes(self) -> str:
@@ -78,25 +78,21 @@ class Vectoriser:
             )
             self._memory.interleaved = self._interleaved
             self._values: dict[str, Value] = {}
-            self._barriers: list[str] = []  # the block of each
+            self._waits: list[str] = []  # the block of each barrier
             self._control = Lineariser(
                 self._function, code, assumptions, self._values, self._value_of, self._write_block
             )
-            self._control.run(start())
-        for loop in loops_in(structure_of(self._function)) if self._barriers else ():
+            self._control.run(self._barriers.order, start())
+        for loop in loops_in(self._barriers.order) if self._waits else ():
             inside = set(loop.labels())
-            if loop.header in assumptions.divergent_loops and inside.intersection(self._barriers):
-                self._refuse_other_barriers({to for label in inside for to in self._edges[label]} - inside)
+            if loop.header in assumptions.divergent_loops and inside.intersection(self._waits):
+                self._barriers.part_in(inside)
         code.do("ret void")
         return code.text()
 
     @property
     def rereads(self) -> bool:
         return self._memory.rereads
-
-    @cached_property
-    def _edges(self) -> dict[str, list[str]]:
-        return edges_of(self._function)
 
     @cached_property
     def _apart(self) -> set[str]:
@@ -127,7 +123,7 @@ class Vectoriser:
                 operands = operands[:-1] if is_word else operands
             elif derived_from(instruction):
                 operands = operands if len(pointers.origins(str(instruction.result))) > 1 else []
-            elif instruction.calls(*_DROPPED):
+            elif instruction.calls(*HINTS):
                 operands = []
             found -= {origin for pointer in operands for origin in pointers.origins(pointer)}
         return found
@@ -151,7 +147,7 @@ class Vectoriser:
             if instruction.opcode == "unreachable":
                 self._memory.finish()
                 self._code.do("call void @llvm.trap()")
-            elif instruction.opcode not in ("br", "ret") and not instruction.calls(*_DROPPED):
+            elif instruction.opcode not in ("br", "ret") and not instruction.calls(*HINTS):
                 if vector_shape(instruction.type):
                     raise Unvectorisable(f"a value of type {instruction.type}")
                 value = self._write_instruction(
@@ -167,6 +163,8 @@ class Vectoriser:
             table = self._columns.tables[str(instruction.result)]
             if table.dtype != np.float32:
                 return self._tabulated(instruction, values, mask, table[self._class.vectors])
+            # It must be rounded as in its table: a sampler's weights belong with the texels that were tabulated.
+            instruction = instruction.without_flags(FAST_MATH_FLAGS)
         if is_elementwise(instruction):
             return self._operations.apply(instruction, values, mask)
         if instruction.gep:
@@ -254,25 +252,24 @@ class Vectoriser:
                 return self._builtin(str(instruction.callee).removeprefix(BUILTIN_PREFIX), 0)
             return self._operations.apply(instruction, values, mask)
 
-        def first_lane() -> str:
-            return code.pure(f"extractelement {code.typed(computed())}, i64 0")
-
         if type_ == "i1":
             patterns = frozenset(map(int, np.unique(rows @ (1 << np.arange(self._width)))))
             if len(patterns) == 1:
                 return with_pattern(code, min(patterns), lanes)
             if patterns == {0, lanes}:
-                return Value("i1", first_lane())
+                return Value("i1", code.in_some_lane(mask, "i1", code.vector(computed())))
             return replace(computed(), patterns=patterns) if len(patterns) <= _MAX_PATTERNS else computed()
         offsets = signed(rows - rows[:, :1])
         if (offsets != offsets[0]).any():
             return computed()
-        firsts = signed(rows[:, 0]).astype(object) if len(rows) < 3 else signed(rows[:, 0]).astype(np.int64)
-        step = int(firsts[1] - firsts[0]) // int(vectors[1] - vectors[0]) if len(rows) > 1 else 0
+        firsts = signed(rows[:, 0]).astype(np.int64)
+        step = (int(firsts[1]) - int(firsts[0])) // int(vectors[1] - vectors[0]) if len(rows) > 1 else 0
         start = int(firsts[0]) - step * int(vectors[0])
         if abs(step) >= 2**31 or abs(start) >= 2**62 or (firsts != start + step * vectors).any():
-            value = computed()
-            return value if value.is_regular else code.regular(type_, first_lane(), offsets[0].tolist())
+            if (value := computed()).is_regular:
+                return value
+            bases = code.pure(f"sub {code.typed(value)}, {code.literal(type_, offsets[0].tolist())}")
+            return code.regular(type_, code.in_some_lane(mask, type_, bases), offsets[0].tolist())
         pattern = code.regular(type_, str(start), offsets[0].tolist())
         if not step:
             return pattern
@@ -289,19 +286,9 @@ class Vectoriser:
         if operation != symbols.BARRIER:
             return self._simd.call(operation, words, mask)
         waiting = self._control.waiting
-        self._refuse_other_barriers(
-            {to for to, edges in waiting.items() if any(edge.mask is not mask for edge in edges)}
+        self._barriers.leave_behind(
+            to for to, edges in waiting.items() if any(edge.mask is not mask for edge in edges)
         )
-        self._barriers.append(self._label)
-        self._code.emit(f"call i64 @{RENDEZVOUS}(ptr %thread, i32 {len(self._barriers)}{', i32 0' * 7})")
+        self._waits.append(self._label)
+        self._code.emit(f"call i64 @{RENDEZVOUS}(ptr %thread, i32 {len(self._waits)}{', i32 0' * 7})")
         return constant("i64", 0)
-
-    def _refuse_other_barriers(self, labels: set[str]) -> None:
-        """The lanes that are bound for these blocks could not wait at a barrier together with the others."""
-        reached = {each for label in labels for each in postorder(self._edges, label)}
-        for block in (block for block in self._function.blocks if block.label in reached):
-            if any(
-                call.callee == RENDEZVOUS and call.operands[2].integer == symbols.BARRIER
-                for call in block.instructions
-            ):
-                raise Unvectorisable("a barrier that the threads of a SIMD group may reach apart")

@@ -27,7 +27,6 @@ class Gather:
     offsets: Sequence[int]  # of the members, in bytes
     mask: Mask
     is_versioned: bool
-    attachments: str = ""
 
     def load(self) -> list[str]:
         """A vector for each member."""
@@ -80,7 +79,7 @@ class Gather:
                         f"getelementptr [{scale} x i8], ptr {self.address.base}, {type_} {first}"
                     )
                     mask = self.mask if step else code.mask(code.all_lanes)  # some lane is on, and they agree
-                    windows = Windows(code, start, self.type, self.size, members, mask, self.attachments)
+                    windows = Windows(code, start, self.type, self.size, members, mask)
                     in_steps(windows) if windows.are_worthwhile and windows.can_store else apart()
             is_words = type_ == "i32" and self.size == scale == 4 and len(self.offsets) == 1
             if code.machine.has_avx512 and width == 16 and is_words and not index.is_data:
@@ -171,7 +170,7 @@ class Gather:
         for offset in self.offsets[:: 1 + self._in_pairs]:
             name = f"llvm.masked.gather.{suffix(type_, width)}.v{width}p0"
             arguments = f"{self._pointers(offset)}, {flags}, {code.of(type_)} zeroinitializer"
-            results.append(code.emit(f"call {code.of(type_)} @{name}({arguments}){self.attachments}"))
+            results.append(code.emit(f"call {code.of(type_)} @{name}({arguments})"))
         if not self._in_pairs:
             return results
         both = code.of(self.type, 2 * width)
@@ -196,6 +195,4 @@ class Gather:
             arguments = (
                 f"{code.of(type_)} {vector}, {self._pointers(offset)}, {code.of('i1')} {self.mask.vector}"
             )
-            code.do(
-                f"call void @llvm.masked.scatter.{suffix(type_, width)}.v{width}p0({arguments}){self.attachments}"
-            )
+            code.do(f"call void @llvm.masked.scatter.{suffix(type_, width)}.v{width}p0({arguments})")

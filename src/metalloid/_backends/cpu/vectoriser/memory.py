@@ -1,17 +1,20 @@
 """A vector's addresses, loads and stores.
 
 Within a block, the accesses to the members of one element are collected into a group and made together: loads where
-the first stands, and stores where the last does. Only one thread's own accesses need keep their order.
+the first stands, and stores where the last does. Only one thread's own accesses need keep their order. Their
+metadata is dropped, since what it promises of one member, such as that a bool is 0 or 1, is untrue of the next.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from metalloid._msl.ir.instruction import Instruction
 from metalloid._msl.ir.layout import measure, member_at, stored_size, struct_members
 from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.pointers import Pointers
+from metalloid._msl.passes.symbols import BUFFER, UNCHANGING
 
 from .gathers import Gather
 from .operations import MAX_OFFSET, Operations
@@ -19,6 +22,7 @@ from .values import Code, Lines, Mask, Offsets, Unvectorisable, Value, constant
 from .windows import Windows
 
 _MAX_VERSIONED = 48  # gathers in a function, since each takes several copies of its code
+_MAX_COLLECTED = 192
 _MAX_RECORD_BYTES = 256
 _NEIGHBOURS_BYTES = 32
 
@@ -48,7 +52,6 @@ class _Group:
     first: _Access
     type: str
     mask: Mask
-    attachments: str
     members: dict[int, str] = field(default_factory=dict)  # a vector, by its shift from the first
     place: Lines = field(default_factory=list)  # of a load
     stores_since: list[_Access] = field(default_factory=list)
@@ -89,7 +92,7 @@ class Memory:
         self._operations = Operations(code)
         self._loads: list[_Group] = []
         self._stores: list[_Group] = []
-        self._versioned = 0
+        self._collected = self._versioned = 0
         self._made: dict[bool, list[_Access]] = {False: [], True: []}  # the regular loads, and stores
         self.interleaved: set[str] = (
             set()
@@ -127,18 +130,20 @@ class Memory:
         return pointer
 
     def _stays_near(self, step: Instruction) -> bool:
-        """LLVM splits `a[i - 1]` into two steps, and then no longer says that the first stays inside the array."""
+        """LLVM splits `a[i - 1]` into two steps, and then no longer says that either stays inside the array."""
         if "inbounds" in step.flags:
             return True
         later = (self._pointers.definitions[name] for name in self._pointers.derived([str(step.result)]))
-        return all(
-            each.gep
-            and all(
-                abs(MAX_OFFSET if i.integer is None else i.integer) < MAX_OFFSET for i in each.gep.indices
-            )
-            for each in later
-            if each is not step
+        is_last = all(_is_short_step(each) for each in later if each is not step)
+        return is_last and step.operands[0].value not in self._adrift
+
+    @cached_property
+    def _adrift(self) -> set[str]:
+        """The pointers that may lie far outside their arrays."""
+        steps = (
+            each for each in self._pointers.definitions.values() if each.gep and "inbounds" not in each.flags
         )
+        return self._pointers.derived(str(each.result) for each in steps if not _is_short_step(each))
 
     def _stepped(self, pointer: Value, index: Value, size: int, is_small: bool) -> Value:
         code = self._code
@@ -209,10 +214,12 @@ class Memory:
         )
 
     def _are_known(self, *accesses: _Access) -> bool:
-        """A pointer that was loaded may point anywhere."""
+        """A pointer that was loaded, or that some function gave, may point anywhere."""
         definitions = self._pointers.definitions
         origins = (definitions.get(origin) for each in accesses for origin in each.origins)
-        return not any(origin and origin.opcode in ("load", "inttoptr") for origin in origins)
+        return all(
+            not each or each.opcode == "alloca" or each.callee in (BUFFER, UNCHANGING) for each in origins
+        )
 
     def _make_stores_before(self, access: _Access, but: _Group | None = None) -> None:
         for group in self._stores[:]:
@@ -220,32 +227,40 @@ class Memory:
                 self._stores.remove(group)
                 self._make(group, is_store=True)
 
+    def _keep_few_open(self) -> None:
+        """Each access is compared with all that has been collected."""
+        self._collected += 1
+        if self._collected > _MAX_COLLECTED:
+            self.finish()
+
     def load(self, instruction: Instruction, address: Value, mask: Mask) -> Value:
         code, type_ = self._code, instruction.type
         access = self._access(instruction, address, type_)
+        self._keep_few_open()
         self._make_stores_before(access)
         if address.is_uniform:
-            return Value(
-                type_, code.emit(f"load {type_}, ptr {address.base}, align 1{instruction.attachments}")
-            )
+            return Value(type_, code.emit(f"load {type_}, ptr {address.base}, align 1"))
         for group in self._loads:
             shift = group.has_room(access) if _are_alike(group.type, type_) else None
             if shift is not None and not any(self._may_overlap(access, each) for each in group.stores_since):
                 break
         else:
-            group, shift = _Group(access, type_, mask, instruction.attachments, place=code.place()), 0
+            group, shift = _Group(access, type_, mask, place=code.place()), 0
+            # The stores that are still held back will be made after this place.
+            group.stores_since = [each for held in self._stores for each in held.accesses()]
             self._loads.append(group)
         vector = group.members.setdefault(shift, f"%{code.name()}")
         return Value(type_, vector=self._cast(vector, group.type, type_), is_data=True)
 
     def store(self, instruction: Instruction, value: Value, address: Value, mask: Mask) -> None:
         code, access = self._code, self._access(instruction, address, value.type)
+        self._keep_few_open()
         for group in self._loads:
             group.stores_since.append(access)
         if address.is_uniform:
             self._make_stores_before(access)
             last = self._of_last_lane(value, mask)
-            code.do(f"store {value.type} {last}, ptr {address.base}, align 1{instruction.attachments}")
+            code.do(f"store {value.type} {last}, ptr {address.base}, align 1")
             return
         fitting = (
             each
@@ -255,7 +270,7 @@ class Memory:
         own = next(fitting, None)
         self._make_stores_before(access, but=own)
         if own is None:
-            self._stores.append(own := _Group(access, value.type, mask, instruction.attachments))
+            self._stores.append(own := _Group(access, value.type, mask))
         own.members[access.shift_from(own.first) or 0] = self._cast(code.vector(value), value.type, own.type)
 
     def _of_last_lane(self, value: Value, mask: Mask) -> str:
@@ -283,7 +298,7 @@ class Memory:
                 self._make(group, is_store=False)
         for group in self._stores:
             self._make(group, is_store=True)
-        self._loads, self._stores = [], []
+        self._loads, self._stores, self._collected = [], [], 0
 
     def _make(self, group: _Group, *, is_store: bool) -> None:
         code, address, size = self._code, group.first.address, group.first.size
@@ -294,20 +309,23 @@ class Memory:
             members: list[Offsets] = [
                 tuple(each + shift for each in code.offsets(address)) for shift in shifts
             ]
-            way = Windows(code, str(address.base), group.type, size, members, group.mask, group.attachments)
+            way = Windows(code, str(address.base), group.type, size, members, group.mask)
         if way is None or not way.are_worthwhile or (is_store and not way.can_store):
             start = code.offsets(address)[0] if address.index else 0
             self._versioned += address.index is not None
             is_versioned = self._versioned <= _MAX_VERSIONED
             offsets = [start + shift for shift in shifts]
-            gather = Gather(
-                code, address, group.type, size, offsets, group.mask, is_versioned, group.attachments
-            )
+            gather = Gather(code, address, group.type, size, offsets, group.mask, is_versioned)
         if is_store:
             (way if way and way.are_worthwhile and way.can_store else gather).store(vectors)
             return
         for name, loaded in zip(vectors, (way if way and way.are_worthwhile else gather).load(), strict=True):
             code.do(f"{name} = bitcast {code.of(group.type)} {loaded} to {code.of(group.type)}")
+
+
+def _is_short_step(step: Instruction) -> bool:
+    indices = (index.integer for index in step.operands[1:])
+    return step.gep is not None and all(each is not None and abs(each) < MAX_OFFSET for each in indices)
 
 
 def _are_alike(first: str, second: str) -> bool:

@@ -33,6 +33,7 @@ _ELEMENTWISE = tuple(f"llvm.{name}." for name in _INTRINSICS.split())
 _WITH_IMMEDIATE = ("llvm.abs.", "llvm.ctlz.", "llvm.cttz.", "llvm.is.fpclass.")
 _SUFFIXES = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0", "bfloat": "bf16"}
 _BITWISE = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
+HINTS = ("llvm.lifetime.", "llvm.assume", "llvm.experimental.noalias.")  # which are dropped
 MAX_OFFSET = 1 << 22  # a larger constant goes into the base
 _MAX_PATTERNS = 6
 
@@ -144,10 +145,11 @@ class Operations:
     def _without_carries(self, instruction: Instruction, value: Value, number: int | None) -> Value | None:
         """Where the offsets fill only bits that are 0 in the base, each bit belongs to one of the two."""
         opcode, type_, code = instruction.opcode, instruction.type, self._code
-        offsets, bits = code.offsets(value), integer_bits(value.type) or 0
-        if min(offsets) < 0 or max(offsets) >= 1 << min(value.zeros, bits - 1):
+        offsets, bits = code.offsets(value), integer_bits(value.type) or 1
+        zeros = min(value.zeros, bits - 1)  # the sign belongs to the base
+        low = (1 << zeros) - 1
+        if min(offsets) < 0 or max(offsets) > low:
             return None
-        low = (1 << min(value.zeros, bits - 1)) - 1
 
         def on_base(operand: int | None) -> str:
             if value.base == "0" and opcode not in ("or", "xor"):
@@ -157,17 +159,17 @@ class Operations:
             )
 
         if opcode in ("zext", "sext"):
-            return code.regular(type_, on_base(None), offsets, value.zeros)
+            return code.regular(type_, on_base(None), offsets, zeros)
         if number is None:
             return None
         if opcode in _BITWISE:
             base = "0" if opcode == "and" and not number & ~low else on_base(number & ~low)
             return code.regular(
-                type_, base, (_BITWISE[opcode](each, number & low) for each in offsets), value.zeros
+                type_, base, (_BITWISE[opcode](each, number & low) for each in offsets), zeros
             )
         if opcode in ("lshr", "ashr") and 0 <= number < bits:
             return code.regular(
-                type_, on_base(number), (each >> number for each in offsets), max(value.zeros - number, 0)
+                type_, on_base(number), (each >> number for each in offsets), max(zeros - number, 0)
             )
         return None
 
@@ -250,11 +252,12 @@ class Operations:
     def _on_bits(self, opcode: str, flags: list[Value]) -> str:
         """Given a vector, LLVM would put a uniform flag into a pattern one lane at a time."""
         code, type_ = self._code, f"i{self._code.width}"
-        sources = (
-            code.pure(f"sext {each.scalar} to {type_}") if each.is_uniform else code.bits(code.vector(each))
+        first, *_, last = bits = [
+            code.pure(f"sext i1 {code.pure(f'freeze {each.scalar}')} to {type_}")
+            if each.is_uniform
+            else code.bits(code.pure(f"freeze {code.typed(each)}"))  # or one lane's poison would spoil all
             for each in flags
-        )
-        first, *_, last = bits = [code.pure(f"freeze {type_} {each}") for each in sources]
+        ]
         if opcode == "select":
             changed = code.pure(f"and {type_} {first}, {code.pure(f'xor {type_} {bits[1]}, {last}')}")
             opcode, first = "xor", changed

@@ -287,6 +287,12 @@ class Code:
     def all_within(self, mask: Mask, flags: str) -> str:
         return self.all(self.select("i1", mask.vector, flags, "splat (i1 true)"))
 
+    def in_some_lane(self, mask: Mask, type_: str, vector: str) -> str:
+        """Its element in the first lane that is on."""
+        bits = f"i{self.width}"
+        lane = self.pure(f"call {bits} @llvm.cttz.{bits}({bits} {self.bits(mask.vector)}, i1 true)")
+        return self.pure(f"extractelement {self.of(type_)} {vector}, {bits} {lane}")
+
     def select(self, type_: str, flags: str, first: str, second: str) -> str:
         return self.pure(
             f"select {self.of('i1')} {flags}, {self.of(type_)} {first}, {self.of(type_)} {second}"

@@ -24,7 +24,6 @@ class Windows:
     size: int  # of an element
     members: Sequence[Offsets]  # in bytes
     mask: Mask
-    attachments: str = ""
 
     def __post_init__(self) -> None:
         self._lanes = self.code.lanes_of(self.mask.bits)
@@ -63,7 +62,7 @@ class Windows:
 
     def _with_all_lanes(self) -> Windows:
         whole = self.code.mask(self.code.all_lanes)
-        return Windows(self.code, self.base, self.type, self.size, self.members, whole, self.attachments)
+        return Windows(self.code, self.base, self.type, self.size, self.members, whole)
 
     def _flags(self, first: int) -> str:
         """Which elements of a window the mask's lanes name."""
@@ -109,7 +108,7 @@ class Windows:
             windows.append(window)
             places |= {element: number * width + element - first for element in chunk}
         singles = {
-            element: code.emit(f"load {self.type}, {self._pointer(element)}, align 1{self.attachments}")
+            element: code.emit(f"load {self.type}, {self._pointer(element)}, align 1")
             for element in sorted(self._owners.keys() - places.keys())
         }
         joined, joined_type = _concatenated(code, self.type, windows or ["poison"])
@@ -131,17 +130,15 @@ class Windows:
         first = chunk[0]
         if self.mask.bits is not None and last + 1 >= width:
             first = min(first, last + 1 - width)
-            return first, code.emit(f"load {vector}, {self._pointer(first)}, align 1{self.attachments}")
+            return first, code.emit(f"load {vector}, {self._pointer(first)}, align 1")
         if self.mask.bits is None or self._has_masks(stores=False):
             arguments = (
                 f"{self._pointer(first)}, {code.of('i1')} {self._flags(first)}, {vector} zeroinitializer"
             )
             name = f"llvm.masked.load.{suffix(self.type, width)}.p0"
-            return first, code.emit(
-                f"call {vector} @{name}({arguments.replace('ptr ', 'ptr align 1 ', 1)}){self.attachments}"
-            )
+            return first, code.emit(f"call {vector} @{name}({arguments.replace('ptr ', 'ptr align 1 ', 1)})")
         short = code.of(self.type, last + 1)
-        loaded = code.emit(f"load {short}, {self._pointer(first)}, align 1{self.attachments}")
+        loaded = code.emit(f"load {short}, {self._pointer(first)}, align 1")
         return first, code.shuffle(
             short, loaded, "poison", [each if each <= last else None for each in range(width)]
         )
@@ -176,15 +173,13 @@ class Windows:
                 is_simple or len(chunk) <= 2 or not self._has_masks(stores=True)
             ):
                 for run in runs:
-                    code.do(f"store {gathered(run)}, {self._pointer(run.start)}, align 1{self.attachments}")
+                    code.do(f"store {gathered(run)}, {self._pointer(run.start)}, align 1")
                 continue
             pointer = self._pointer(first).replace("ptr ", "ptr align 1 ", 1)
             arguments = (
                 f"{gathered(range(first, first + width))}, {pointer}, {code.of('i1')} {self._flags(first)}"
             )
-            code.do(
-                f"call void @llvm.masked.store.{suffix(self.type, width)}.p0({arguments}){self.attachments}"
-            )
+            code.do(f"call void @llvm.masked.store.{suffix(self.type, width)}.p0({arguments})")
 
 
 def _runs(elements: list[int]) -> list[range]:
