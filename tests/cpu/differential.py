@@ -71,6 +71,8 @@ class Job:
                 (rng.choice(WIDTHS[:10]), rng.choice([1, 4, 9]), rng.choice([2, 5, 8])),
             ]
         )
+        if "atomics" in kernel.has and rng.random() < 0.5:  # enough for their adds to be privatised
+            self.threads = rng.choice([(8501, 2, 1), (129, 131, 1)])
         self.group = rng.choice(GROUPS)
         self.repeat = rng.choice([1, 2, 20 if prod(self.threads) < 3000 else 3])
 

@@ -115,6 +115,14 @@ OPERATIONS = [
     "uint4({0}, 3, {1}, 9)[{1} % 4]",
     "as_type<uint>(as_type<uchar4>({0}).wzyx)",
 ]
+BITWISE = [
+    "({0} & {1})",
+    "({0} | {1})",
+    "({0} ^ {1})",
+    "~{0}",
+    "({0} >> {1} % 32)",
+    "uint(int({0}) >> {1} % 32)",
+] * 2
 SIMD_CALLS = [
     *(f"simd_{name}({{0}})" for name in ("sum", "max", "xor", "broadcast_first", "prefix_exclusive_sum")),
     *("bits(simd_sum(real({0}) / 3))", "bits(simd_min(real({0})))", "uint(simd_min(int({0})))"),
@@ -133,7 +141,7 @@ SHUFFLES = [
 ]
 FEATURES = {
     **{"branches": 0.8, "loops": 0.6, "returns": 0.4, "locals": 0.3, "records": 0.5, "atomics": 0.25},
-    **{"groups": 0.15, "barriers": 0.2, "simd": 0.2, "textures": 0.3, "calls": 0.05},
+    **{"groups": 0.15, "barriers": 0.2, "simd": 0.2, "textures": 0.3, "calls": 0.05, "positions": 0.3},
 }
 ADDRESSES = ("clamp_to_edge", "repeat", "mirrored_repeat", "clamp_to_zero")
 
@@ -208,7 +216,9 @@ class Kernel:
         rng = self.random
         if depth > 0:
             second = self._position(depth - 1) if rng.random() < 0.3 else f"{rng.choice(CONSTANTS)}u"
-            return rng.choice(OPERATIONS[:27]).format(self._position(depth - 1), second)
+            operands = [self._position(depth - 1), second]
+            operation = rng.choice(BITWISE + OPERATIONS[:27])
+            return operation.format(*(operands if rng.random() < 0.9 else reversed(operands)))
         names = ["p.x", "p.x", "p.x", "i", "i", "p.y", "salt", "big", "size.x", *self._counters]
         names += ["local", "local", "q.x", "q.y", "q.z", "group.x", "side.x"] * ("groups" in self.has)
         return rng.choice(names + ["lane", "lane", "lane", "lane", "warp"] * ("simd" in self.has))
@@ -303,6 +313,7 @@ class Kernel:
             (1, None, lambda: f"{variable} = {self._position(1)};"),
             (3, None, lambda: f"out[{self._own()}] = {self._converted(self.written)};"),
             (3, "records", self._record),
+            (8, "positions", self._positions),
             (
                 3,
                 "locals",
@@ -337,6 +348,16 @@ class Kernel:
         statements = [self._statement(depth - 1) for _ in range(self.random.randint(1, 3))]
         self._depth -= 1
         return f"{{ {' '.join(statements)} }}"
+
+    def _positions(self):
+        rng = self.random
+        uses = (
+            "a = a * 3 + {};",
+            "b += bits(in[{} % n]);",
+            "if (bits(in[i]) % 3) c += bits(in[min({}, n - 1)]);",
+            "if (p.x & 1) a += {} < 40 ? bits(in[i]) : 1;",
+        )
+        return " ".join(rng.choice(uses).format(self._position(rng.randint(2, 5))) for _ in range(4))
 
     def _return(self):
         last = (

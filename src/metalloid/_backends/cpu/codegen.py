@@ -26,6 +26,7 @@ from .shapes import Shape
 
 RUN = "__mt_run"
 PATIENCE_SECONDS = 6  # after which a build starts again in a hurry
+_INSTRUCTIONS_A_SECOND = 3000  # a long kernel gets more, since hurrying helps little with what is merely long
 _HURRIED = ("-O1", "-fno-unroll-loops")
 QUEUES_BYTES = 8192
 _GLUE = Path(__file__).parent
@@ -98,7 +99,8 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
     modules = str(build.module), *(load_glue(_GLUE / name) for name in glue), settings
     if build.is_hurried:
         return build.processor.object_code(*modules, exports=exports, options=_HURRIED, as_text=as_text)
-    options, effort = VECTORISING if build.lanes == 1 else (), None if as_text else PATIENCE_SECONDS
+    patience = PATIENCE_SECONDS + modules[0].count("\n") // _INSTRUCTIONS_A_SECOND
+    options, effort = VECTORISING if build.lanes == 1 else (), None if as_text else patience
     return build.processor.object_code(
         *modules, exports=exports, options=options, effort=effort, as_text=as_text
     )

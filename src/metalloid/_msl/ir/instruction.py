@@ -190,6 +190,11 @@ class Instruction(str):
         return self.opcode in ("atomicrmw", "cmpxchg", "fence") or "atomic" in self.flags
 
     @property
+    def is_relaxed(self) -> bool:
+        """Whether it is an atomic load or store that orders nothing else."""
+        return self.flags == ["atomic"] and self.fields[1].endswith(" monotonic")
+
+    @property
     def scope(self) -> str | None:
         """Of an atomic, if it has one narrower than the whole system."""
         return self._body.partition(' syncscope("')[2].partition('"')[0] or None

@@ -4,16 +4,19 @@ from collections.abc import Iterator
 
 from metalloid._msl.ir.accesses import BULK_ACCESSES
 from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.ir.syntax import stated_alignment
 from metalloid._msl.passes.symbols import THREAD
 
 from .build import CpuBuild
 
-_MAX_PIECES = 64
+_MAX_PIECES = 12  # a longer copy is quicker for one lane after another
+_MAX_LOCAL_PIECES = 64  # but that would keep the lanes' local arrays from being interleaved
 
 
 def split_copies(build: CpuBuild) -> None:
-    count = 0
+    function = build.module.functions[THREAD]
+    pointers, count = Pointers(function), 0
 
     def split(call: Instruction) -> Iterator[str] | None:
         nonlocal count
@@ -24,10 +27,12 @@ def split_copies(build: CpuBuild) -> None:
             return None
         alignment = min(stated_alignment(each) for each in call.arguments[:2] if each.startswith("ptr"))
         unit = next(unit for unit in (4, 2, 1) if size % unit == 0 and unit <= alignment)
+        origins = (origin for each in call.operands[:2] for origin in pointers.origins(each.value))
+        most = _MAX_LOCAL_PIECES if any(map(pointers.is_local, origins)) else _MAX_PIECES
         count += 1
-        return _pieces(call, f"%piece.{count}", size, unit) if size <= unit * _MAX_PIECES else None
+        return _pieces(call, f"%piece.{count}", size, unit) if size <= unit * most else None
 
-    build.module.functions[THREAD].rewrite(split)
+    function.rewrite(split)
 
 
 def _pieces(call: Instruction, name: str, size: int, unit: int) -> Iterator[str]:

@@ -40,7 +40,8 @@ def make_resumable(build: ThreadBuild) -> None:
     entry = function.blocks[0]
     slots = {str(i.result): i.allocated_type for i in entry.instructions if i.opcode == "alloca"}
     recomputed = {i.pointer for i in entry.instructions if i.opcode == "store"}
-    saved = {name: type_ for name, type_ in slots.items() if name not in recomputed | local_memory}
+    unsaved = recomputed | local_memory
+    saved = {name: type_ for name, type_ in slots.items() if name not in unsaved}
     live = _live_slots(function, set(saved))
 
     cases = []

@@ -16,6 +16,7 @@ from metalloid._backends.cpu.vectoriser.rows import Row
 from metalloid._backends.cpu.vectoriser.values import Code, Machine, Unvectorisable
 from metalloid._msl.ir.cfg import is_irreducible, loops_in, structure_of
 from metalloid._msl.ir.instruction import Instruction
+from metalloid._msl.ir.layout import measure
 from metalloid._msl.ir.module import Function
 from metalloid._msl.passes.symbols import BARRIER, BUILTIN_PREFIX, POSITION, THREAD
 from metalloid._msl.toolchain.jit import Processor
@@ -26,6 +27,7 @@ from .build import CpuBuild
 _PARAMETERS = "ptr noalias readonly %arguments, ptr noalias %thread, ptr %threadgroup"
 _MAX_CLASSES = 6
 _MAX_COPIED_INSTRUCTIONS = 2400  # in all the classes together
+_MAX_LOCAL_BYTES = 64 << 10  # of one thread, so that a vector's fit on the stack
 _MAX_SHORT_INSTRUCTIONS = 250
 _MAX_REPEATED_INSTRUCTIONS = 40  # beyond this, loads and stores are not what takes the time
 
@@ -56,16 +58,16 @@ def _check(build: CpuBuild, function: Function) -> None:
         raise Unvectorisable("too few threads side by side")
     if is_irreducible(function):
         raise Unvectorisable("a jump into the middle of a loop")
-    blocks, used = (
-        {block.label: block for block in function.blocks},
-        {name for each in function for name in each.uses},
-    )
+    local_arrays = (each.allocated_type for each in function if each.opcode == "alloca")
+    if sum(measure(build.module, each)[0] for each in local_arrays) > _MAX_LOCAL_BYTES:
+        raise Unvectorisable("large local arrays")
+    blocks = {block.label: block for block in function.blocks}
+    used = {name for each in function for name in each.uses}
     for loop in loops_in(structure_of(function)):
         inside = [each for label in loop.labels() for each in blocks[label].instructions]
         watched = {each.result for each in inside if each.is_atomic or "volatile" in each.flags} & used
-        if watched and _decides_a_branch(
-            inside, watched
-        ):  # in lockstep, the lane that holds a lock never frees it
+        # In lockstep, the lane that holds a lock would never free it.
+        if watched and _decides_a_branch(inside, watched):
             raise Unvectorisable("a loop that may wait for another thread")
 
 
@@ -88,7 +90,9 @@ def _for_groups(build: CpuBuild, function: Function) -> str:
         if call.callee == LANE_BUILTIN
     }
     columns = Columns(function, sources, width, width)
-    body = Vectoriser(build, machine, width, columns).for_group()
+    vectoriser = Vectoriser(build, machine, width, columns)
+    body = vectoriser.for_group()
+    vectoriser.check_that_it_pays()
     return f"{simd.DECLARATIONS}\n{_defined(THREAD, '', body)}"
 
 
@@ -97,9 +101,10 @@ def _for_rows(build: CpuBuild, function: Function) -> str:
     build.lanes = width = machine.width
     count, most = build.known_word(0) or 0, min(_MAX_CLASSES, _MAX_COPIED_INSTRUCTIONS // len(function))
     if build.shape.cut == "anywhere" or build.is_hurried or not 0 < count <= MAX_WIDTH or not most:
-        return _defined(
-            "__mt_vector", ", i32 %x, i32 %lanes", Vectoriser(build, machine, width, None).for_any_lanes()
-        )
+        vectoriser = Vectoriser(build, machine, width, None)
+        body = vectoriser.for_any_lanes()
+        vectoriser.check_that_it_pays()
+        return _defined("__mt_vector", ", i32 %x, i32 %lanes", body)
     xs = np.arange(align_up(count, width), dtype=np.uint32).reshape(-1, width)
     sources = {
         str(call.result): xs for call in function if call.callee == POSITION and call.operands[1].integer == 0
@@ -110,6 +115,8 @@ def _for_rows(build: CpuBuild, function: Function) -> str:
         vectoriser = Vectoriser(build, machine, width, columns)
         texts.append(_defined(f"class.{number}", ", i32 %x", vectoriser.for_class(each), "internal "))
         rereads |= vectoriser.rereads
+        if each is max(classes, key=lambda class_: len(class_.vectors)):
+            vectoriser.check_that_it_pays()
     row = Row(Code(width, machine), classes, build.passes, is_whole=build.shape.cut == "rows")
     build.has_classes = True
     return "".join(

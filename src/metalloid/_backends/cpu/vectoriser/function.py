@@ -22,14 +22,16 @@ from metalloid._msl.passes.symbols import BUILTIN_PREFIX, RENDEZVOUS, THREAD
 from .barriers import Barriers
 from .columns import Columns, Table, VectorClass, signed
 from .control import Assumptions, Lineariser
+from .costs import Costs
 from .lanes import LaneByLane
-from .memory import Memory
+from .memory import Memory, is_ordinary
 from .operations import HINTS, Operations, is_elementwise, with_pattern
 from .simd import SimdFunctions
 from .values import Code, Machine, Mask, Unvectorisable, Value, constant
 
 LANE_BUILTIN = f"{BUILTIN_PREFIX}thread_index_in_simdgroup"
 _MAX_PATTERNS = 4
+_MAX_SINGLE_ACCESSES = 512
 
 
 class Vectoriser:
@@ -68,6 +70,7 @@ class Vectoriser:
         while corrections < len(assumptions):
             corrections = len(assumptions)
             self._code = code = Code(self._width, self._machine)
+            code.lanes_to_spell_out = 0 if self._build.is_hurried else _MAX_SINGLE_ACCESSES
             self._operations, self._simd = Operations(code), SimdFunctions(code)
             self._memory = Memory(
                 code,
@@ -78,6 +81,7 @@ class Vectoriser:
             )
             self._memory.interleaved = self._interleaved
             self._values: dict[str, Value] = {}
+            self._written: set[str] = set()  # blocks
             self._waits: list[str] = []  # the block of each barrier
             self._control = Lineariser(
                 self._function, code, assumptions, self._values, self._value_of, self._write_block
@@ -87,8 +91,17 @@ class Vectoriser:
             inside = set(loop.labels())
             if loop.header in assumptions.divergent_loops and inside.intersection(self._waits):
                 self._barriers.part_in(inside)
+        self._divergent_loops = assumptions.divergent_loops
+        for name in sorted(code.helpers.keys() - self._module.functions.keys()):
+            self._module.add(code.helpers[name])
         code.do("ret void")
         return code.text()
+
+    def check_that_it_pays(self) -> None:
+        """Of the code that has been written."""
+        costs = Costs(self._module, self._function, self._pointers, self._machine)
+        if costs.favour_scalar(self._barriers.order, self._written, self._values, self._divergent_loops):
+            raise Unvectorisable("mostly gathers and scatters")
 
     @property
     def rereads(self) -> bool:
@@ -143,6 +156,7 @@ class Vectoriser:
 
     def _write_block(self, block: Block, mask: Mask) -> None:
         self._label = block.label
+        self._written.add(block.label)
         for instruction in block.instructions[block.phi_count :]:
             if instruction.opcode == "unreachable":
                 self._memory.finish()
@@ -175,7 +189,7 @@ class Vectoriser:
             return values[0].members[instruction.member_path[0]]
         if (
             opcode in ("load", "store")
-            and not instruction.flags
+            and is_ordinary(instruction, values[-1])
             and not struct_members(self._module, accessed_type(instruction))
         ):
             if opcode == "load":

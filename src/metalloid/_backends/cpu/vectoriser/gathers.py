@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from .operations import suffix
+from .masked import masked
 from .values import Code, Mask, Value
 from .windows import Windows
 
@@ -146,15 +146,13 @@ class Gather:
 
     def _pointers(self, offset: int) -> str:
         """Made beside the access, since code generation folds them into it only within a block."""
-        code, address, pointers = self.code, self.address, self.code.of("ptr")
+        code, address = self.code, self.address
         if address.index:
             start = code.moved("ptr", str(address.base), offset)
-            made = code.emit(
+            return code.emit(
                 f"getelementptr [{address.scale} x i8], ptr {start}, {code.typed(address.index)}"
             )
-        else:
-            made = code.emit(f"getelementptr i8, {code.typed(address)}, i64 {offset}")
-        return f"{pointers} align 1 {made}"
+        return code.emit(f"getelementptr i8, {code.typed(address)}, i64 {offset}")
 
     @property
     def _in_pairs(self) -> bool:
@@ -165,12 +163,11 @@ class Gather:
         )
 
     def _gather(self) -> list[str]:
-        code, width, flags = self.code, self.code.width, f"{self.code.of('i1')} {self.mask.vector}"
-        type_, results = "i64" if self._in_pairs else self.type, []
-        for offset in self.offsets[:: 1 + self._in_pairs]:
-            name = f"llvm.masked.gather.{suffix(type_, width)}.v{width}p0"
-            arguments = f"{self._pointers(offset)}, {flags}, {code.of(type_)} zeroinitializer"
-            results.append(code.emit(f"call {code.of(type_)} @{name}({arguments})"))
+        code, width, type_ = self.code, self.code.width, "i64" if self._in_pairs else self.type
+        results = [
+            masked(code, "gather", type_, self.size, self._pointers(offset), self.mask.vector)
+            for offset in self.offsets[:: 1 + self._in_pairs]
+        ]
         if not self._in_pairs:
             return results
         both = code.of(self.type, 2 * width)
@@ -192,7 +189,4 @@ class Gather:
             ]
             type_, offsets = "i64", offsets[::2]
         for vector, offset in zip(vectors, offsets, strict=True):
-            arguments = (
-                f"{code.of(type_)} {vector}, {self._pointers(offset)}, {code.of('i1')} {self.mask.vector}"
-            )
-            code.do(f"call void @llvm.masked.scatter.{suffix(type_, width)}.v{width}p0({arguments})")
+            masked(code, "scatter", type_, self.size, self._pointers(offset), self.mask.vector, vector)

@@ -323,6 +323,11 @@ class Memory:
             code.do(f"{name} = bitcast {code.of(group.type)} {loaded} to {code.of(group.type)}")
 
 
+def is_ordinary(access: Instruction, address: Value) -> bool:
+    """A relaxed atomic counts too where the lanes have elements of their own, since no vector access tears one."""
+    return not access.flags or (access.is_relaxed and address.is_regular and not address.is_uniform)
+
+
 def _is_short_step(step: Instruction) -> bool:
     indices = (index.integer for index in step.operands[1:])
     return step.gep is not None and all(each is not None and abs(each) < MAX_OFFSET for each in indices)

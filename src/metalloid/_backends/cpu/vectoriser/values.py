@@ -110,12 +110,18 @@ class Code:
     machine: Machine
     lines: Lines = field(default_factory=list)
     allocations: list[str] = field(default_factory=list)
+    helpers: dict[str, str] = field(default_factory=dict)  # the functions that it calls, by name
+    lanes_to_spell_out: int = 0  # how many more accesses of single elements it may have
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _known: ChainMap[str, str] = field(default_factory=ChainMap)  # the results that dominate this point
     _masks: dict[int, Mask] = field(default_factory=dict)
 
     def name(self) -> str:
         return f"v.{next(self._numbers)}"
+
+    def may_spell_out(self, lanes: int = 0) -> bool:
+        self.lanes_to_spell_out -= lanes or self.width
+        return self.lanes_to_spell_out >= 0
 
     def do(self, *lines: str) -> None:
         self.lines += lines

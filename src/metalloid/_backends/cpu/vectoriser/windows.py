@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from .operations import suffix
+from .masked import is_native, masked
 from .values import Code, Mask, Offsets
 
 _MAX_WINDOWS = 12
@@ -44,21 +45,17 @@ class Windows:
     def _element(self, member: int, lane: int) -> int:
         return (self.members[member][lane] - self._start) // self.size
 
-    @property
+    @cached_property
     def are_worthwhile(self) -> bool:
         if any((offsets[lane] - self._start) % self.size for offsets in self.members for lane in self._lanes):
             return False
-        if self.mask.bits is not None:
-            return True
         is_dense = len(self._chunks) <= min(_MAX_WINDOWS, len(self._owners) // 4 or 1)
+        if self.mask.bits is not None:  # single elements are quicker than a gather, but longer
+            return is_dense or self.code.may_spell_out(len(self._owners))
         return is_dense and max(map(len, self._owners.values())) <= _MAX_SHARERS
 
     def _pointer(self, element: int) -> str:
-        return f"ptr {self.code.moved('ptr', self.base, self._start + element * self.size)}"
-
-    def _has_masks(self, *, stores: bool) -> bool:
-        machine = self.code.machine
-        return machine.has_avx512 or (machine.has_masked_loads and not stores and self.size >= 4)
+        return self.code.moved("ptr", self.base, self._start + element * self.size)
 
     def _with_all_lanes(self) -> Windows:
         whole = self.code.mask(self.code.all_lanes)
@@ -80,7 +77,7 @@ class Windows:
     def load(self) -> list[str]:
         """A vector for each member."""
         code, vector = self.code, self.code.of(self.type)
-        if self.mask.bits is not None or self._has_masks(stores=False):
+        if self.mask.bits is not None or is_native(code, "load", self.size):
             return self._load()
         slots = [code.slot(vector) for _ in self.members]
         with code.alternatives() as done:
@@ -108,7 +105,7 @@ class Windows:
             windows.append(window)
             places |= {element: number * width + element - first for element in chunk}
         singles = {
-            element: code.emit(f"load {self.type}, {self._pointer(element)}, align 1")
+            element: code.emit(f"load {self.type}, ptr {self._pointer(element)}, align 1")
             for element in sorted(self._owners.keys() - places.keys())
         }
         joined, joined_type = _concatenated(code, self.type, windows or ["poison"])
@@ -130,15 +127,11 @@ class Windows:
         first = chunk[0]
         if self.mask.bits is not None and last + 1 >= width:
             first = min(first, last + 1 - width)
-            return first, code.emit(f"load {vector}, {self._pointer(first)}, align 1")
-        if self.mask.bits is None or self._has_masks(stores=False):
-            arguments = (
-                f"{self._pointer(first)}, {code.of('i1')} {self._flags(first)}, {vector} zeroinitializer"
-            )
-            name = f"llvm.masked.load.{suffix(self.type, width)}.p0"
-            return first, code.emit(f"call {vector} @{name}({arguments.replace('ptr ', 'ptr align 1 ', 1)})")
+            return first, code.emit(f"load {vector}, ptr {self._pointer(first)}, align 1")
+        if self.mask.bits is None or is_native(code, "load", self.size):
+            return first, masked(code, "load", self.type, self.size, self._pointer(first), self._flags(first))
         short = code.of(self.type, last + 1)
-        loaded = code.emit(f"load {short}, {self._pointer(first)}, align 1")
+        loaded = code.emit(f"load {short}, ptr {self._pointer(first)}, align 1")
         return first, code.shuffle(
             short, loaded, "poison", [each if each <= last else None for each in range(width)]
         )
@@ -150,7 +143,7 @@ class Windows:
 
     def store(self, vectors: Sequence[str]) -> None:
         code = self.code
-        if self.mask.bits is not None or self._has_masks(stores=True):
+        if self.mask.bits is not None or is_native(code, "store", self.size):
             return self._store(vectors)
         with code.alternatives() as done:
             with code.when(code.all(self.mask.vector), then=done):
@@ -164,22 +157,21 @@ class Windows:
         def gathered(elements: range) -> str:
             owners = (self._owners[each][-1] if each in self._owners else None for each in elements)
             order = [None if owner is None else owner[0] * width + owner[1] for owner in owners]
-            return f"{code.of(self.type, len(elements))} {code.shuffle(joined_type, joined, 'poison', order)}"
+            return code.shuffle(joined_type, joined, "poison", order)
 
         for chunk in self._chunks:
             first, runs = chunk[0], _runs(chunk)
             is_simple = len(runs) == 1 and len(chunk).bit_count() == 1
             if self.mask.bits is not None and (
-                is_simple or len(chunk) <= 2 or not self._has_masks(stores=True)
+                is_simple or len(chunk) <= 2 or not is_native(code, "store", self.size)
             ):
                 for run in runs:
-                    code.do(f"store {gathered(run)}, {self._pointer(run.start)}, align 1")
+                    code.do(
+                        f"store {code.of(self.type, len(run))} {gathered(run)}, ptr {self._pointer(run.start)}, align 1"
+                    )
                 continue
-            pointer = self._pointer(first).replace("ptr ", "ptr align 1 ", 1)
-            arguments = (
-                f"{gathered(range(first, first + width))}, {pointer}, {code.of('i1')} {self._flags(first)}"
-            )
-            code.do(f"call void @llvm.masked.store.{suffix(self.type, width)}.p0({arguments})")
+            window = gathered(range(first, first + width))
+            masked(code, "store", self.type, self.size, self._pointer(first), self._flags(first), window)
 
 
 def _runs(elements: list[int]) -> list[range]:
