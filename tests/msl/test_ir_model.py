@@ -56,6 +56,17 @@ def test_calls_and_branches():
     assert Instruction("%a = add i32 %b, %bb").with_values({"%b": "7"}) == "%a = add i32 7, %bb"
 
 
+def test_only_a_monotonic_load_or_store_is_relaxed():
+    accesses = [
+        'store atomic i32 1, ptr %p syncscope("x") monotonic, align 4',
+        "%r = load atomic i32, ptr %p monotonic, align 4",
+        "%r = load atomic i32, ptr %p acquire, align 4",
+        "%r = load atomic volatile i32, ptr %p monotonic, align 4",
+        "%r = load i32, ptr %p, align 4",
+    ]
+    assert [Instruction(each).is_relaxed for each in accesses] == [True, True, False, False, False]
+
+
 def test_members():
     module = Module.parse("%s = type { i8, [2 x <3 x float>] }\n%p = type <{ i8, i32 }>")
     assert (measure(module, "%s"), measure(module, "%p")) == ((48, 16), (5, 1))

@@ -1,4 +1,4 @@
-"""That each pass for speed fires. The conformance suite tests that the results are right."""
+"""That each pass for speed fires. The conformance suite tests the results, and tests/cpu the CPU's own passes."""
 
 import re
 from dataclasses import replace
@@ -6,15 +6,16 @@ from dataclasses import replace
 import pytest
 
 import metalloid as mt
+from metalloid._backends import linear
 from metalloid._backends.block import Layout, usual_variant
+from metalloid._backends.check.codegen import generate
 from metalloid._backends.commands import Dispatch, Grid, Region, Value
-from metalloid._backends.cpu.codegen import listing
+from metalloid._backends.cpu.codegen import lower
 from metalloid._backends.cuda.codegen import generate_ptx
 from metalloid._backends.cuda.shapes import Form
 from metalloid._msl.ir.slots import Privatized
-from metalloid._msl.toolchain.jit import Processor
+from metalloid._msl.toolchain.jit import this_processor
 
-AVX512 = Processor("x86_64-unknown-linux-gnu", "skylake-avx512", "+avx512f,+f16c")
 SOURCE = """#include <metal_stdlib>
 using namespace metal;
 #define THREAD uint i [[thread_position_in_grid]]
@@ -25,17 +26,23 @@ kernel void wrap(device uint* a, constant uint& n, THREAD) { a[i] %= n; }
 kernel void count(device atomic_uint* bins, const device uint* keys, THREAD) {
     atomic_fetch_add_explicit(bins + keys[i] % 64, 1, memory_order_relaxed);
 }
-kernel void round_down(device int* to, const device float* from, THREAD) { to[i] = from[i]; }
-kernel void exchange(device float* to, const device float* from, constant uint& n, THREAD) { to[i] = from[i ^ n]; }
-kernel void blur(device float* to, const device float* from, THREAD) {
-    float sum = 0;
-    for (int y = 0; y < 9; y++) for (int x = 0; x < 9; x++) sum += sqrt(from[i + 99 * y + x]) / (sum + 1);
-    to[i] = sum;
+"""
+VOLUMES = """#include <metal_stdlib>
+using namespace metal;
+#define THREAD uint i [[thread_position_in_grid]]
+struct World { texture3d<float> density; };
+kernel void given(device float4* rays, texture3d<float> density, THREAD) {
+    rays[i] = density.sample(sampler(filter::linear), rays[i].xyz);
 }
-kernel void smooth(device float* to, const device float* from, THREAD, uint n [[threads_per_grid]]) {
-    to[i] = from[(i + 1) % n] + from[max(i, 1u) - 1];
+kernel void held(device float4* rays, constant World& world, THREAD) {
+    rays[i] = world.density.sample(sampler(filter::linear), rays[i].xyz);
 }
 """
+CODE = {
+    "cpu": lambda entry, variant: str(lower(entry, variant, this_processor()).module),
+    "check": lambda entry, variant: generate(entry, variant, this_processor())[1],
+    "cuda": lambda entry, variant: ptx(entry, variant),
+}
 
 
 @pytest.fixture(scope="module")
@@ -79,17 +86,12 @@ def test_cuda_adds_to_copies_in_shared_memory(entry):
     assert "atom.shared" not in ptx(entry("count"))
 
 
-def test_the_cpu_finds_the_addresses_of_private_adds_in_vectors(entry):
-    variant = replace(usual_variant(entry("count")), privatized=(Privatized(0, 256, False),))
-    assert re.search(r"vpandd?\t.*mm", listing(entry("count"), variant, AVX512))
-
-
-def test_x86_converts_floats_to_integers_in_vectors(entry):
-    assert "vcvttps2dq" in listing(entry("round_down"), processor=AVX512)
-
-
-def test_short_loops_do_not_keep_threads_from_being_vectorised(entry):
-    assert "vsqrtps" in listing(entry("blur"), processor=AVX512)
+@pytest.mark.parametrize("target", CODE)
+def test_a_volume_in_an_argument_buffer_has_only_its_own_formats_code(cpu, target):
+    lib, volume = cpu.compile(VOLUMES), cpu.texture(shape=(2, 2, 2), kind="3d")
+    given, held = lib.given._entry, lib.held._entry
+    variant = replace(usual_variant(held), held_formats=linear.shared_formats([volume._image]))
+    assert len(CODE[target](held, variant)) < 1.5 * len(CODE[target](given, usual_variant(given)))
 
 
 def test_the_dump_has_the_ir_after_each_pass(cpu, tmp_path, monkeypatch):
@@ -97,8 +99,8 @@ def test_the_dump_has_the_ir_after_each_pass(cpu, tmp_path, monkeypatch):
     for _ in range(2):  # the second would be found in the cache
         cpu.compile(SOURCE).scale(cpu.zeros(8), threads=8)
     names = sorted(path.name for path in (tmp_path / "ir" / "scale.cpu.2").iterdir())
-    assert names[:3] == ["01-drop_source_lines.ll", "02-wrap_as_thread.ll", "03-llvm_always_inliner.ll"]
-    assert "@__mt_thread(" in (tmp_path / "ir" / "scale.cpu.2" / names[1]).read_text()
+    assert names[:3] == ["01-drop_source_lines.ll", "02-settle_fused_adds.ll", "03-wrap_as_thread.ll"]
+    assert "@__mt_thread(" in (tmp_path / "ir" / "scale.cpu.2" / names[2]).read_text()
 
 
 def test_a_dump_folder_that_cannot_be_made_is_named(cpu, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from metalloid._msl.ir.module import Block, Function
 from metalloid._msl.ir.syntax import Operand
 
 from .operations import is_harmless
-from .values import Code, Lines, Mask, Offsets, Value
+from .values import Code, Lines, Mask, Offsets, Value, Widened
 
 # Yields what would be a recursive call, since dominator trees are deeper than Python's stack.
 _Work: TypeAlias = Generator["_Work", None, None]
@@ -177,9 +177,9 @@ class Lineariser:
         mask = outer if always else None
         if not always and is_exclusive and (edges[0].mask is outer or edges[0].mask.bits is not None):
             mask = edges[0].mask
+        casts = [_narrow(edges, i) for i in range(len(edges[0].values))]
         carried = [
-            self._carrier(phi, [edge.values[i] for edge in edges], edges, is_exclusive)
-            for i, phi in enumerate(_phis(self._blocks[target]))
+            self._carrier([edge.values[i] for edge in edges], edges, is_exclusive) for i in range(len(casts))
         ]
         reached = code.slot("i1") if mask and not always else None
         lanes = None if mask else code.slot(code.of("i1"))
@@ -191,19 +191,23 @@ class Lineariser:
             code.do(*(f"store {each.stored_type} poison, ptr {each.slot}" for each in carried))
         for edge in edges:
             self._carry(edge, carried, lanes, reached, blends=not is_exclusive)
-        values = [each.load() for each in carried]
+        values = [self._widened(each.load(), cast) for each, cast in zip(carried, casts, strict=True)]
         if mask:
             return mask, code.emit(f"load i1, ptr {reached}") if reached else "true", values
         loaded = code.emit(f"load {code.of('i1')}, ptr {lanes}")
         return Mask(loaded), code.any(loaded), values
 
-    def _carrier(
-        self, phi: Instruction, values: list[Value], edges: list[Edge], is_exclusive: bool
-    ) -> _Carrier:
+    def _widened(self, value: Value, cast: str | None) -> Value:
+        if not cast:
+            return value
+        vector = self._code.pure(f"{cast} {self._code.typed(value)} to {self._code.of('i64')}")
+        return Value("i64", vector=vector, widened=Widened(value, cast), is_data=value.is_data)
+
+    def _carrier(self, values: list[Value], edges: list[Edge], is_exclusive: bool) -> _Carrier:
         code, first = self._code, values[0]
         with code.at([]):
             if is_exclusive and all(code.rebased(value, first.offsets) for value in values):
-                return _Carrier(code, phi.type, values, first.offsets)
+                return _Carrier(code, first.type, values, first.offsets)
         merged, seen = list(code.offsets(first)), 0
         for value, edge in zip(values, edges, strict=True):
             if (
@@ -213,12 +217,12 @@ class Lineariser:
                 or edge.mask.bits & seen
                 or edge.repeats
             ):
-                return _Carrier(code, phi.type, values, None, is_varying=True)
+                return _Carrier(code, first.type, values, None, is_varying=True)
             seen |= edge.mask.bits
             for lane in code.lanes_of(edge.mask.bits):
                 merged[lane] = code.offsets(value)[lane]
         # As at a clamped edge, where each lane is known to take one way.
-        return _Carrier(code, phi.type, values, tuple(merged) if any(merged) else None, has_one_base=True)
+        return _Carrier(code, first.type, values, tuple(merged) if any(merged) else None, has_one_base=True)
 
     def _carry(
         self, edge: Edge, carried: list[_Carrier], lanes: str | None, reached: str | None, *, blends: bool
@@ -339,6 +343,18 @@ class _Carrier:
         if self.is_varying:
             return Value(self.type, vector=loaded, is_data=any(value.is_data for value in self.values))
         return Value(self.type, loaded, self.offsets)
+
+
+def _narrow(edges: list[Edge], phi: int) -> str | None:
+    """If each edge brings the same cast of a 32-bit value, has them bring those values, and gives the cast."""
+    found = [
+        each for edge in edges if (each := edge.values[phi].widened) and (each.scale, each.addend) == (1, "0")
+    ]
+    if len(found) < len(edges) or len({each.cast for each in found}) > 1:
+        return None
+    for edge, each in zip(edges, found, strict=True):
+        edge.values[phi] = each.narrow
+    return found[0].cast
 
 
 def _is_cheap(level: _Level, node: str, block: Block) -> bool:
