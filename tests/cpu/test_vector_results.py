@@ -59,9 +59,9 @@ kernel void leave_a_loop(device uint* out, constant uint& n, THREAD) {
 RESAMPLING = """#include <metal_stdlib>
 using namespace metal;
 kernel void resample(device float* out, const device float* in, uint i [[thread_position_in_grid]]) {
-    float at = float(i) * 0.7f;
-    at -= 0.2f;
-    if (at >= 0) out[i] = mix(in[int(at)], in[int(at) + 1], at - floor(at));
+    float at = (i + 1.5f) / 1000 * 1000;
+    at -= 0.5f;
+    out[i] = mix(in[int(at)], in[int(at) + 1], at - floor(at));
 }
 """
 
@@ -130,6 +130,6 @@ def test_threads_that_return_have_written_before_the_barrier_opens(cpu, lib):
 
 
 def test_fast_math_keeps_a_weight_with_its_index(cpu):
-    out, ramp = cpu.zeros(1000), cpu.array(np.arange(702), np.float32)
+    out, ramp = cpu.zeros(1000), cpu.array(np.arange(1002), np.float32)
     replayed(cpu, cpu.compile(RESAMPLING, math="fast").resample, out, ramp, threads=1000)
-    assert_allclose(out.numpy(), np.maximum(np.arange(1000) * 0.7 - 0.2, 0), atol=1e-3)
+    assert_allclose(out.numpy(), np.arange(1000) + 1, atol=1e-3)
