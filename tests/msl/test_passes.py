@@ -99,8 +99,8 @@ def test_the_dump_has_the_ir_after_each_pass(cpu, tmp_path, monkeypatch):
     for _ in range(2):  # the second would be found in the cache
         cpu.compile(SOURCE).scale(cpu.zeros(8), threads=8)
     names = sorted(path.name for path in (tmp_path / "ir" / "scale.cpu.2").iterdir())
-    assert names[:3] == ["01-drop_source_lines.ll", "02-settle_fused_adds.ll", "03-wrap_as_thread.ll"]
-    assert "@__mt_thread(" in (tmp_path / "ir" / "scale.cpu.2" / names[2]).read_text()
+    assert names[:3] == ["01-drop_source_lines.ll", "02-wrap_as_thread.ll", "03-settle_fused_adds.ll"]
+    assert "@__mt_thread(" in (tmp_path / "ir" / "scale.cpu.2" / names[1]).read_text()
 
 
 def test_a_dump_folder_that_cannot_be_made_is_named(cpu, tmp_path, monkeypatch):

@@ -7,7 +7,6 @@ from metalloid._backends.cpu.passes.state_machine import make_resumable
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
-from metalloid._msl.passes.fused_adds import settle_fused_adds
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import KIND_MASK
 from metalloid._msl.passes.thread import llvm_passes
@@ -26,7 +25,6 @@ PIPELINE: tuple[Pass[CheckBuild], ...] = (
     # hooks are in.
     hide_constants,
     preserve_mistakes,
-    settle_fused_adds,
     *inlining("dead_code_elimination"),
     copy_by_value_parameters,
     restore_constants,

@@ -7,7 +7,6 @@ from metalloid._backends.block import Layout, Variant, usual_variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
-from metalloid._msl.passes.fused_adds import settle_fused_adds
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
@@ -38,7 +37,6 @@ def find_use_of_groups(build: CpuBuild) -> None:
 
 PIPELINE: tuple[Pass[CpuBuild], ...] = (
     drop_source_lines,
-    settle_fused_adds,
     *inlining("instruction_combine"),
     *SIMPLIFYING,
     unroll_short_loops,  # after simplifying, since it needs the loops' counts

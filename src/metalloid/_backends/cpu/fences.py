@@ -13,7 +13,7 @@ from metalloid._util import align_up
 _SLACK = 64 << 10
 _SHARED_SLACK = 4096 + 256
 _FENCE = 1 << 20
-# Workers start far apart in a grid that is much too large, and `a[i - 1]` wraps round to the last `uint`. Both
+# Workers start far apart in a grid that is much too large, and `a[i - 1]` may wrap round to the last `uint`. Both
 # jump over a narrow fence. This one covers any `uint` index of 4-byte elements, and costs only addresses.
 _WIDE_FENCE = 16 << 30
 _HUGE_PAGES_FROM = 4 << 20

@@ -8,7 +8,6 @@ from metalloid._backends.block import Layout, Variant, usual_variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
-from metalloid._msl.passes.fused_adds import settle_fused_adds
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.privatize_atomics import privatize_atomics
 from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER
@@ -25,7 +24,6 @@ from .symbols import symbol_of
 
 PIPELINE: tuple[Pass[CudaBuild], ...] = (
     drop_source_lines,
-    settle_fused_adds,
     *inlining("instruction_combine"),
     *SIMPLIFYING,
     widen_memcpy,  # after simplifying has removed the copies that it can, and proved alignments

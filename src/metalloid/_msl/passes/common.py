@@ -2,6 +2,7 @@
 
 from metalloid._msl.ir.lines import drop_lines
 
+from .fused_adds import settle_fused_adds
 from .held_formats import pin_held_formats
 from .hoist_shuffles import flatten_branches_around_shuffles, hoist_shuffles
 from .localise_variables import localise_variables
@@ -20,6 +21,7 @@ def inlining(tidy: str) -> tuple[Pass[ThreadBuild], ...]:
     """From a kernel to one function that runs a thread. `tidy` is the LLVM pass that cleans up after inlining."""
     return (
         wrap_as_thread,
+        settle_fused_adds,  # before inlining makes any operand a constant
         llvm_passes("always_inliner", "global_dead_code_eliminate", "sroa", tidy),
         # These need all of the kernel in the one function that knows the thread.
         localise_variables,

@@ -101,6 +101,7 @@ def mark(entry: Entry, variant: Variant) -> tuple[list[Site], Facts, str]:
         module=Module.parse(entry.ir()),
         entry=entry,
         target=this_processor().machine(),
+        fused_types=this_processor().fused_types,
         slots=Layout(entry, variant.inline).slots,
         known=dict(variant.known),
     )
