@@ -52,6 +52,7 @@ def generate(entry: Entry, variant: Variant, processor: Processor) -> tuple[Fact
         module=Module.parse(entry.ir()),
         entry=entry,
         target=processor.machine(),
+        fused_types=processor.fused_types,
         slots=Layout(entry, variant.inline).slots,
         known=dict(variant.known),
         held_formats=dict(variant.held_formats),

@@ -110,12 +110,18 @@ class Code:
     machine: Machine
     lines: Lines = field(default_factory=list)
     allocations: list[str] = field(default_factory=list)
+    helpers: dict[str, str] = field(default_factory=dict)  # the functions that it calls, by name
+    lanes_to_spell_out: int = 0  # how many more accesses of single elements it may have
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _known: ChainMap[str, str] = field(default_factory=ChainMap)  # the results that dominate this point
     _masks: dict[int, Mask] = field(default_factory=dict)
 
     def name(self) -> str:
         return f"v.{next(self._numbers)}"
+
+    def may_spell_out(self, lanes: int = 0) -> bool:
+        self.lanes_to_spell_out -= lanes or self.width
+        return self.lanes_to_spell_out >= 0
 
     def do(self, *lines: str) -> None:
         self.lines += lines
@@ -286,6 +292,12 @@ class Code:
 
     def all_within(self, mask: Mask, flags: str) -> str:
         return self.all(self.select("i1", mask.vector, flags, "splat (i1 true)"))
+
+    def in_some_lane(self, mask: Mask, type_: str, vector: str) -> str:
+        """Its element in the first lane that is on."""
+        bits = f"i{self.width}"
+        lane = self.pure(f"call {bits} @llvm.cttz.{bits}({bits} {self.bits(mask.vector)}, i1 true)")
+        return self.pure(f"extractelement {self.of(type_)} {vector}, {bits} {lane}")
 
     def select(self, type_: str, flags: str, first: str, second: str) -> str:
         return self.pure(
