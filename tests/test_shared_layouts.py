@@ -11,7 +11,7 @@ import pytest
 import metalloid
 from metalloid import _formats
 from metalloid._arguments import call_cache
-from metalloid._backends import assertions, block, commands, draws, linear
+from metalloid._backends import assertions, block, commands, draws, linear, log
 from metalloid._backends.check import records, tables
 from metalloid._backends.check.passes import instrument
 from metalloid._backends.cpu import direct, faults, pool, replay, timing
@@ -106,6 +106,10 @@ def cpu_glue():
     return {
         **packed("Grid", block.GRID, "threads[3] group_size[3] groups[3] first_group[3]"),
         **packed("Report", assertions._REPORT, "failure kernel"),
+        **packed("FailedAssert", assertions.FAILURE, "count kernel line position[3] length text[1000]"),
+        **packed("LogMessage", log.MESSAGE, "ticket value_bytes format_bytes bytes[1000]"),
+        "sizeof(LogRing)": log.LOG_BYTES,
+        "__builtin_offsetof(LogRing, messages)": log.COUNTS.size,
         **{f"__mt_meet_{kind}": getattr(symbols, kind.upper()) for kind in kinds},
         "__mt_meet_mask": symbols.KIND_MASK,
         "finished": state_machine.FINISHED,

@@ -22,6 +22,7 @@ HERE = Path(__file__).parent
 USERS = (HERE / "standin", HERE.parent.parent / "src" / "metalloid" / "_backends" / "metal")
 SIMPLE_TYPES = {
     "Q": "uint",
+    "q": "int",
     "Z": "bool",
     "{MTLSize=QQQ}": "3uints",
     "{MTLOrigin=QQQ}": "3uints",
@@ -68,6 +69,8 @@ def conversion(argument, bridged, enum_types):
     name, code = argument["type_name"], argument["typestr"]
     if name in enum_types:
         return name
+    if "callable" in bridged:  # whose first argument is the block itself
+        return f"block@{len(bridged['callable']['arguments']) - 1}"
     if code == "@":
         return re.search(r"(?:MTL|NS)\w+", name)[0]
     if not code.startswith("^"):

@@ -3,6 +3,7 @@
 
 #include "../_msl/include/rendezvous.h"
 #include "basics.h"
+#include "reports.h"
 
 // The start of every argument block (block.py).
 struct Grid {
@@ -24,16 +25,6 @@ struct Thread {
 
 extern "C" void __mt_read_grid(const char* arguments, Grid* grid);
 extern "C" void __mt_thread(const char* arguments, const Thread* thread, char* threadgroup_memory);
-
-// Set by assertions.py when the program is loaded.
-struct Report {
-    volatile ulong* failure;
-    ulong kernel;
-};
-
-Report __mt_report;
-
-EXPORT void __mt_assert_failed(int line) { *__mt_report.failure = __mt_report.kernel << 32 | uint(line); }
 
 EXPORT const void* __mt_builtin_unchanging(const void* address) { return address; }
 

@@ -38,7 +38,7 @@ class Entry:
         self.name = definition.name  # as the host knows it
         self.home, self.appendix = definition.home, definition.appendix
         self.constants = tuple(constants)  # those that have a value
-        self._definition, self._units = definition, definition.units
+        self._definition, self.units = definition, definition.units
         self._specialisation = specialised = Specialisation(definition, self.constants)
         self.key = specialised.key  # names the kernel's code in the disk cache
         where = self.home.describe(definition.symbol)[1]
@@ -76,7 +76,7 @@ class Entry:
     @cached_property
     def threadgroup_variables(self) -> list[tuple[Variable, int]]:
         """Each with its offset in the group's memory."""
-        if not any(unit.has_threadgroup_variables for unit in self._units):
+        if not any(unit.has_threadgroup_variables for unit in self.units):
             return []
         placed, end = [], 0
         for variable in sorted(self.extract.threadgroup_variables, key=lambda variable: -variable.alignment):

@@ -2,6 +2,7 @@
 
 import threading
 from functools import reduce, wraps
+from inspect import signature
 from operator import or_
 from pathlib import Path
 
@@ -68,7 +69,7 @@ def _is_uint(given):
 
 
 def _fits(conversion, given, arguments):
-    if conversion in ("uint", "address"):
+    if conversion in ("uint", "int", "address"):
         return _is_uint(given)
     if conversion in _FLAGS:
         return _is_uint(given) and not given & ~_ALL_FLAGS[conversion]
@@ -83,6 +84,8 @@ def _fits(conversion, given, arguments):
     if conversion.startswith("objects@"):
         is_list = isinstance(given, list | tuple) and len(given) >= arguments[int(conversion[8:])]
         return is_list and all(isinstance(each, Object) for each in given)
+    if conversion.startswith("block@"):
+        return callable(given) and len(signature(given).parameters) == int(conversion[6:])
     if conversion in ("bool", "NSString"):
         return type(given) is (bool if conversion == "bool" else str)
     return isinstance(given, Object) and given.receiver in (

@@ -9,7 +9,8 @@ from .bridge import Object, autoreleased, check_call, name_of, require, selector
 
 # Metal's own defaults, where the stand-in reads a setting.
 DEFAULTS = {
-    "MTLCompileOptions": {"LanguageVersion": None, "FastMathEnabled": True},
+    "MTLCommandBufferDescriptor": {"LogState": None},
+    "MTLCompileOptions": {"LanguageVersion": None, "FastMathEnabled": True, "EnableLogging": False},
     "MTLComputePipelineDescriptor": {"ComputeFunction": None, "SupportIndirectCommandBuffers": False},
     "MTLFunctionConstantValues": {},
     "MTLIndirectCommandBufferDescriptor": {
@@ -18,6 +19,7 @@ DEFAULTS = {
         "InheritPipelineState": True,
         "MaxKernelBufferBindCount": 0,
     },
+    "MTLLogStateDescriptor": {"Level": None, "BufferSize": 1 << 20},
     "MTLRenderPassDescriptor": {},
     "MTLRenderPipelineDescriptor": {"VertexFunction": None, "FragmentFunction": None},
     "MTLSamplerDescriptor": {

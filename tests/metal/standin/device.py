@@ -6,11 +6,12 @@ from weakref import WeakValueDictionary
 
 from metalloid import CompileError
 from metalloid._backends import open_backend
+from metalloid._backends.cpu.pool import the_pool
 
 from .bridge import Error, Object, name_of, require, selector, value
 from .indirect import IndirectBuffer
 from .libraries import ComputePipeline, RenderPipeline, compile_library
-from .queues import CommandQueue
+from .queues import CommandQueue, LogState
 from .resources import Buffer, Sampler, Texture
 
 
@@ -57,7 +58,7 @@ class Device(Object):
         # For tests to set.
         self.thread_limits = {}  # by kernel
         self.refuses_source = lambda text: False
-        self.refuses_indirect_pipelines = self.refuses_indirect_buffers = False
+        self.refuses_indirect_pipelines = self.refuses_indirect_buffers = self.refuses_log_states = False
         self.dispatch_seconds = None  # what the GPU's clock shows for each, in place of the true time
         self.has_clock = True
         self.free_bytes = 1 << 40
@@ -66,6 +67,10 @@ class Device(Object):
     def note_call(self, name):
         self.calls[name] += 1
         self.polls = self.polls + 1 if name == "status" else 0
+
+    def take_messages(self):
+        """Those that kernels have logged, of which a full log says nothing."""
+        return the_pool().log.take()[0]
 
     @selector
     def name(self):
@@ -101,6 +106,12 @@ class Device(Object):
         return CommandQueue(self)
 
     @selector
+    def newLogStateWithDescriptor_error_(self, descriptor, _):
+        require(1 << 10 <= descriptor.settings["BufferSize"] <= 1 << 30, "a log has 1 KB to 1 GB")
+        require(descriptor.settings["Level"] == value("LogLevelDebug"), "the stand-in logs at every level")
+        return (None, Error("no log here")) if self.refuses_log_states else (LogState(self), None)
+
+    @selector
     def newBufferWithLength_options_(self, length, options):
         require(0 < length <= 8 << 30, "a buffer has 1 to maxBufferLength bytes")
         require(options == value("ResourceStorageModeShared"), "the stand-in's buffers are shared")
@@ -130,7 +141,7 @@ class Device(Object):
         if for_indirect and (takes_textures or self.refuses_indirect_pipelines):
             return None, Error("Compute function cannot be used with indirect command buffers")
         try:
-            return ComputePipeline(self, function.entry, for_indirect), None
+            return ComputePipeline(self, function, for_indirect), None
         except CompileError as error:
             return None, Error(str(error))
 

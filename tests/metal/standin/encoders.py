@@ -30,6 +30,8 @@ def run_dispatch(pipeline, grid, arguments, residency):
     gpu, entry = pipeline.gpu, pipeline.entry
     gpu.dispatches += 1
     gpu.cpu.submit(Dispatch(entry, grid, bindings_of(gpu, entry.signature, arguments, residency)))
+    if not pipeline.has_logging:
+        gpu.take_messages()
 
 
 def threads_in(groups, group):

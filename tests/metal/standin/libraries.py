@@ -23,6 +23,7 @@ _NOT_APPLES_HEADER = re.compile(
     re.MULTILINE,
 )
 _ONLY_OURS = re.compile(r"\b(?:_Float16|__builtin_inff16|__mt_device|__mt_constant|annotate)\b")
+_LOGGING = re.compile(r"(?<!\w)(?:os_log(?:_default)?\b|metal_logging)")
 # Of the many that our front end lacks.
 _APPLES_MACROS = (
     ("__HAVE_SIMDGROUP_MATRIX__", "1"),
@@ -107,8 +108,11 @@ def compile_library(gpu, text, settings):
         if word := _ONLY_OURS.search(without_comments(text)):
             raise CompileError(f"error: use of undeclared identifier '{word[0]}'")
         tokens = Tokens(preprocess(source, options))
+        included = " ".join(re.findall(r'/(metal_\w+)" 1', tokens.text))
         _refuse_what_only_we_accept(tokens)
-        return Library(gpu, _compiled(source, options, tokens)), None
+        if options.language_version < 320 and (word := _LOGGING.search(" ".join(tokens.texts) + included)):
+            raise CompileError(f"error: '{word[0]}' needs Metal 3.2")
+        return Library(gpu, _compiled(source, options, tokens), settings["EnableLogging"]), None
     except CompileError as error:
         return None, Error(str(error))
 
@@ -116,9 +120,9 @@ def compile_library(gpu, text, settings):
 class Library(Object):
     receiver = "MTLLibrary"
 
-    def __init__(self, gpu, compilation):
+    def __init__(self, gpu, compilation, has_logging):
         super().__init__(gpu)
-        self.compilation = compilation
+        self.compilation, self.has_logging = compilation, has_logging
 
     def function(self, name, constants):
         compilation = self.compilation
@@ -130,7 +134,8 @@ class Library(Object):
         if name not in compilation.kernels:
             return None
         entry = compilation.entry(name)
-        return Function(self.gpu, entry=entry.specialised(constants) if constants else entry)
+        entry = entry.specialised(constants) if constants else entry
+        return Function(self.gpu, entry=entry, has_logging=self.has_logging)
 
     @selector
     def newFunctionWithName_(self, name):
@@ -160,16 +165,17 @@ class Library(Object):
 class Function(Object):
     receiver = "MTLFunction"
 
-    def __init__(self, gpu, entry=None, stage=None):
+    def __init__(self, gpu, entry=None, stage=None, has_logging=False):
         super().__init__(gpu)
-        self.entry, self.stage = entry, stage
+        self.entry, self.stage, self.has_logging = entry, stage, has_logging
 
 
 class ComputePipeline(Object):
     receiver = "MTLComputePipelineState"
 
-    def __init__(self, gpu, entry, is_for_indirect):
+    def __init__(self, gpu, function, is_for_indirect):
         super().__init__(gpu)
+        entry, self.has_logging = function.entry, function.has_logging
         self.entry, self.is_for_indirect = entry, is_for_indirect
         self.thread_limit = min(
             gpu.thread_limits.get(entry.name, 1024), entry.signature.max_group_size or 1024

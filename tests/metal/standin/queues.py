@@ -29,6 +29,24 @@ class CommandQueue(Object):
         self.unfinished += 1
         return buffer
 
+    @selector
+    def commandBufferWithDescriptor_(self, descriptor):
+        buffer = self.commandBuffer()
+        buffer.log_state = descriptor.settings["LogState"]
+        return buffer
+
+
+class LogState(Object):
+    receiver = "MTLLogState"
+
+    def __init__(self, gpu):
+        super().__init__(gpu)
+        self.handlers = []
+
+    @selector
+    def addLogHandler_(self, handler):
+        self.handlers.append(handler)
+
 
 class CommandBuffer(Object):
     receiver = "MTLCommandBuffer"
@@ -38,6 +56,7 @@ class CommandBuffer(Object):
         self.queue, self.state = queue, "NotEnqueued"
         self.actions, self.encoder = [], None
         self.times, self.failure = (0.0, 0.0), None
+        self.log_state, self.messages = None, []
 
     def require_ready(self):
         require(self.state == "NotEnqueued", "the command buffer has been committed")
@@ -76,6 +95,10 @@ class CommandBuffer(Object):
     def waitUntilCompleted(self):
         require(self.state != "NotEnqueued", "waiting for a command buffer that is not committed never ends")
         self.run_up_to_here()
+        messages, self.messages = self.messages, []  # as late as Metal may hand them over
+        for handler in self.log_state.handlers if self.log_state else ():
+            for message in messages:
+                handler(None, None, value("LogLevelNotice"), message)
 
     def run_up_to_here(self):
         with held_back(), self.queue.running:  # Ctrl-C does not stop a GPU
@@ -93,6 +116,7 @@ class CommandBuffer(Object):
         try:
             for action in actions:
                 action()
+            self.messages = self.gpu.take_messages()
             self.gpu.cpu.wait()
         except KernelError as error:
             self.failure = Error(str(error))

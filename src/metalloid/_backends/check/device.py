@@ -8,12 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from metalloid._backends.assertions import Assertions
+from metalloid._backends.assertions import FAILURE, REPORT_SYMBOL, Assertions
 from metalloid._backends.base import Backend, Limits, Memory, Replay
 from metalloid._backends.block import Variant, usual_variant
 from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
 from metalloid._backends.cpu.device import count_devices as count_processors
 from metalloid._backends.cpu.memory import bytes_of
+from metalloid._backends.log import LOG_SYMBOL, HostLog
 from metalloid._backends.programs import Programs
 from metalloid._errors import DeviceError
 from metalloid._findings import Checking
@@ -28,6 +29,7 @@ from .program import CheckProgram
 from .replay import CheckReplay
 from .runner import Runner
 from .sharing import CheckSharing
+from .tables import HOOKS
 from .timing import CheckStopwatch
 from .waits import Waits
 
@@ -52,7 +54,7 @@ class CheckBackend(Backend):
         self.checking = Checking()
         self.sharing = CheckSharing(self, self.checking)
         self._runner, self._programs, self._waits = Runner(), Programs(self._build), Waits(self.checking)
-        self._failure = ctypes.c_uint64()
+        self._failure, self._log = (ctypes.c_uint64 * (FAILURE.size // 8))(), HostLog()
         address = ctypes.addressof(self._failure)
         self._assertions = Assertions(address, address, "The device's .findings may show what led to it.")
         self._renew_lock()
@@ -62,7 +64,9 @@ class CheckBackend(Backend):
         self._lock = threading.Lock()
 
     def _build(self, entry: Entry, variant: Variant) -> CheckProgram:
-        return CheckProgram(entry, variant, self._runner.hooks, self._assertions.report_for(entry.signature))
+        report = self._assertions.report_for(entry.signature)
+        settings = {HOOKS: self._runner.hooks, REPORT_SYMBOL: report, LOG_SYMBOL: self._log.pointer}
+        return CheckProgram(entry, variant, settings)
 
     def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
         return WatchedMemory(nbytes, zeroed=zeroed)
@@ -120,5 +124,6 @@ class CheckBackend(Backend):
     def wait(self) -> None:
         with self._lock:
             self._waits.note_wait()
+            self._log.flush()
             if self._assertions.failed.value:
                 self._assertions.raise_failure()

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Mapping
 
-from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.base import Program
 from metalloid._backends.block import Layout, Variant
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
 from metalloid._msl.toolchain.jit import LoadedCode, this_processor
 
-from .tables import CONSTANTS, EXPORTS, HOOKS, STEP, Facts
+from .tables import CONSTANTS, EXPORTS, STEP, Facts
 
 
 class CheckProgram(Program):
-    def __init__(self, entry: Entry, variant: Variant, hooks: bytes, report: bytes) -> None:
+    def __init__(self, entry: Entry, variant: Variant, settings: Mapping[str, bytes]) -> None:
+        """`settings` has the contents of the glue's variables."""
         key = [entry.key, repr(variant), repr(this_processor())]
         facts, _, code = cache.cached("check", key, lambda: _build(entry, variant)).partition(b"\0")
         self.facts = Facts.decode(facts)
@@ -23,8 +24,8 @@ class CheckProgram(Program):
         self.layout = Layout(entry, variant.inline)
         self._code = LoadedCode(code, EXPORTS)
         self.address = self._code.address(STEP)
-        ctypes.memmove(self._code.address(HOOKS), hooks, len(hooks))
-        ctypes.memmove(self._code.address(REPORT_SYMBOL), report, len(report))
+        for symbol, data in settings.items():
+            ctypes.memmove(self._code.address(symbol), data, len(data))
         numbers = [number for number, root in enumerate(self.facts.tables.roots) if root.kind == "constant"]
         addresses = (ctypes.c_int64 * len(numbers)).from_address(self._code.address(CONSTANTS))
         self.constant_addresses: dict[int, int] = dict(zip(numbers, addresses, strict=True))

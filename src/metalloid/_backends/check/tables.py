@@ -7,10 +7,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Literal, TypeAlias
 
 from metalloid._backends.assertions import REPORT_SYMBOL
+from metalloid._backends.log import LOG_SYMBOL
 
 CONSTANTS = "__mt_check_constants"  # the addresses of the "constant" roots, in order
 STEP, HOOKS = "__mt_step", "__mt_hooks"
-EXPORTS = (STEP, HOOKS, CONSTANTS, REPORT_SYMBOL)
+EXPORTS = (STEP, HOOKS, CONSTANTS, REPORT_SYMBOL, LOG_SYMBOL)
 
 # The scalar functions of include/math/ whose arguments are checked, numbered as in check/hazards.h.
 FAST_FUNCTIONS = ("tanh", "pow", "powr", "atan2", "sin", "cos", "tan")

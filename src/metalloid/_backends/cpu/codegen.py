@@ -3,7 +3,9 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.block import Layout, Variant, usual_variant
+from metalloid._backends.log import LOG_SYMBOL
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
@@ -104,4 +106,4 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
 def listing(entry: Entry, variant: Variant | None = None, processor: Processor | None = None) -> str:
     """The assembly code."""
     build = lower(entry, variant or usual_variant(entry), processor or this_processor())
-    return machine_code(build, [RUN], as_text=True).decode()
+    return machine_code(build, [RUN, REPORT_SYMBOL, LOG_SYMBOL], as_text=True).decode()

@@ -11,8 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from metalloid._backends.assertions import Assertions
+from metalloid._backends.assertions import FAILURE, Assertions
 from metalloid._backends.base import Memory
+from metalloid._backends.log import HostLog
 from metalloid._msl.toolchain.jit import load_runtime
 from metalloid._util import after_fork, ceil_div
 
@@ -89,8 +90,9 @@ class Pool:
         self._handlers_checked = ctypes.c_int64.from_address(self.address + _HANDLERS_CHECKED_AT)
         # By address.
         self.programs: weakref.WeakValueDictionary[int, CpuProgram] = weakref.WeakValueDictionary()
-        self._failed_assertion = HostMemory(8, zeroed=True)
+        self._failed_assertion = HostMemory(FAILURE.size, zeroed=True)
         self.assertions = Assertions(self._failed_assertion.address, self._failed_assertion.address)
+        self.log = HostLog()
         self.size = core_count()
         self._stacks = self._for_each_worker(STACK_BYTES)
         self._scratch, self._scratch_bytes = self._for_each_worker(THREADGROUP_CAPACITY), THREADGROUP_CAPACITY
@@ -131,6 +133,7 @@ class Pool:
     def raise_fault(self) -> None:
         """If the last native call ended in one. The caller holds the lock."""
         if self._fault.signal:
+            self.log.flush()
             raise self._fault.error(self.programs[self._fault.kernel].signature)
 
     def suspect_handlers(self) -> None:
@@ -139,6 +142,7 @@ class Pool:
 
     def wait(self) -> None:
         with self.lock:  # another thread's work may be running
+            self.log.flush()
             if self.assertions.failed:
                 self.assertions.raise_failure()
 

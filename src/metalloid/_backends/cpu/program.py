@@ -11,6 +11,7 @@ from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.base import Program
 from metalloid._backends.block import Layout, Variant
 from metalloid._backends.commands import Grid
+from metalloid._backends.log import LOG_SYMBOL
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
 from metalloid._msl.toolchain.clang import OverrunError
@@ -25,7 +26,7 @@ _MAX_FRAME_BYTES = 1 << 30  # what the threads of a group keep across barriers
 _PASSES_AT_ONCE = (8, 5, 4, 3)  # few, since each takes a compilation
 _MIN_REPEATED_PASSES = 16
 _RUN = "__mt_run"
-_EXPORTS = (_RUN, REPORT_SYMBOL)
+_EXPORTS = (_RUN, REPORT_SYMBOL, LOG_SYMBOL)
 
 
 class CpuProgram(Program):
@@ -43,6 +44,7 @@ class CpuProgram(Program):
         self._cost = ctypes.create_string_buffer(COST_BYTES)  # what direct calls have measured
         report = the_pool().assertions.report_for(entry.signature)
         ctypes.memmove(self._code.address(REPORT_SYMBOL), report, len(report))
+        ctypes.memmove(self._code.address(LOG_SYMBOL), the_pool().log.pointer, 8)
         self.layout = Layout(entry, variant.inline)
         self._repeating: dict[int, CpuProgram] = {}
 

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.block import Layout, Variant, usual_variant
+from metalloid._backends.log import LOG_SYMBOL
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.privatize_atomics import privatize_atomics
-from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER
+from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER, LOG_BEGIN
 from metalloid._msl.toolchain import clang, llvm
 from metalloid._msl.toolchain.glue import constants, load_glue
 
@@ -37,6 +38,7 @@ _GLUE = Path(__file__).parent
 _NARROWING_STORE = re.compile(
     r"^\tst\.[\w.:]*\.[bus](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>.*)", re.MULTILINE
 )
+_SET_BY_HOST = {ASSERT_FAILED: REPORT_SYMBOL, LOG_BEGIN: LOG_SYMBOL}
 _REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
@@ -76,7 +78,7 @@ def generate_ptx(
         MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else entry.signature.max_group_size
     )
     wrapper = ptx_entry(symbol, layout.size, layout.alignment, max_threads)
-    exports = [symbol, REPORT_SYMBOL] if ASSERT_FAILED in module.declarations else [symbol]
+    exports = [symbol, *(variable for call, variable in _SET_BY_HOST.items() if call in module.declarations)]
     linked = llvm.link(
         target, wrapper, str(module), load_glue(_GLUE / glue, for_gpu=True), settings, exports=exports
     )

@@ -1,14 +1,18 @@
 """The CUDA driver: finding it, one GPU's context and stream, and its errors in our words."""
 
+import atexit
 import contextlib
 import ctypes
 import os
+import threading
+import time
 import weakref
 from collections import deque
 from pathlib import Path
 from typing import Any
 
-from metalloid._backends.assertions import TRY_THE_CHECKER, Assertions
+from metalloid._backends.assertions import FAILURE, TRY_THE_CHECKER, Assertions
+from metalloid._backends.log import LOG_BYTES, Log
 from metalloid._errors import DeviceError, Error, KernelError
 from metalloid._util import after_fork
 
@@ -25,6 +29,7 @@ NOT_READY = 600
 _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 _MAX_RETIRED = 64
+_EXIT_SECONDS = 5
 _OLDEST_DRIVER = 12000
 _DRIVER_WITH_EDGE_DATA = 12030
 _ARCHITECTURES = (90, 89, 86, 80, 75, 70)  # PTX for one of these also runs on every later GPU
@@ -43,6 +48,7 @@ _FORKED = (
     "Start it with multiprocessing's 'spawn' method, or use mt.device('cpu')."
 )
 _starter: int | None = None  # the process that started CUDA
+_logs: list[Log] = []  # of every GPU
 
 
 def describe(status: int) -> str:
@@ -54,6 +60,8 @@ def failure(status: int) -> Error:
     if _starter != os.getpid():
         return DeviceError(_FORKED)
     if status in _FAULTS:
+        for log in _logs:  # any call may be the one that learns of the fault
+            log.flush()
         return KernelError(
             f"cuda: a kernel failed with {describe(status)}.\n"
             "CUDA allows no further use of the GPU in this process, and its arrays are lost. NumPy arrays and "
@@ -98,6 +106,13 @@ def count_gpus() -> int:
     return int(check(cu.cuDeviceGetCount()))
 
 
+def _mapped_zeros(nbytes: int) -> tuple[int, int]:
+    """Memory of the host that kernels can write: its address here, and theirs."""
+    address = int(check(cu.cuMemHostAlloc(nbytes, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
+    ctypes.memset(address, 0, nbytes)
+    return address, int(check(cu.cuMemHostGetDevicePointer(address, 0)))
+
+
 class Gpu:
     """`with gpu:` makes its context current, as most driver calls need."""
 
@@ -119,10 +134,11 @@ class Gpu:
         self.context = check(cu.cuDevicePrimaryCtxRetain(self.device))
         self.usable = True
         self._retired: deque[Any] = deque()  # modules that work in flight may still be running
+        self._log: Log | None = None
+        self._opening_log = threading.Lock()
         with self:
             self.stream = check(cu.cuStreamCreate(0))
-            word = int(check(cu.cuMemHostAlloc(8, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
-            self.assertions = Assertions(word, int(check(cu.cuMemHostGetDevicePointer(word, 0))))
+            self.assertions = Assertions(*_mapped_zeros(FAILURE.size))
         self._load_runtime()
         after_fork(self._disown)
 
@@ -176,6 +192,23 @@ class Gpu:
         weakref.finalize(owner, self._retired.append, module).atexit = False
         return module
 
+    def open_log(self) -> Log:
+        """For a kernel that logs. Other programs pin no memory for it."""
+        with self._opening_log, self:
+            if self._log is None:
+                self._log = Log(*_mapped_zeros(LOG_BYTES))
+                _logs.append(self._log)
+                atexit.register(self._flush_at_exit)
+            return self._log
+
+    def _flush_at_exit(self) -> None:
+        """Work in flight gets a few seconds to log, since it may never end."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while self.usable and self._wait(self.table_address) == NOT_READY and time.monotonic() < deadline:
+            pass
+        if self.usable and self._log:
+            self._log.flush()
+
     def launch(self, launch: bytes) -> None:
         if status := self._launch(launch):
             raise failure(status)
@@ -201,5 +234,7 @@ class Gpu:
 
     def wait(self) -> None:
         self.drain()
+        if self._log:
+            self._log.flush()
         if self.assertions.failed:
             self.assertions.raise_failure()

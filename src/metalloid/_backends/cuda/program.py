@@ -11,6 +11,7 @@ from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.base import PreparedLaunch, Program
 from metalloid._backends.block import GRID, Layout, Variant, pack_grid
 from metalloid._backends.commands import Dispatch
+from metalloid._backends.log import LOG_SYMBOL
 from metalloid._errors import CompileError
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
@@ -55,6 +56,9 @@ class CudaProgram(Program):
         missing, report, size = cu.cuModuleGetGlobal(module, REPORT_SYMBOL.encode())
         if not missing:
             check(cu.cuMemcpyHtoD(report, gpu.assertions.report_for(entry.signature), size))
+        missing, log, size = cu.cuModuleGetGlobal(module, LOG_SYMBOL.encode())
+        if not missing:
+            check(cu.cuMemcpyHtoD(log, gpu.open_log().pointer, size))
         return int(check(cu.cuModuleGetFunction(module, symbol_of(entry).encode())))
 
     def _attribute(self, function: int, name: str) -> int:

@@ -48,7 +48,7 @@ class MetalBackend(Backend):
         self._gpu = gpu
         self._queue = Queue(gpu)
         self._allocator = Allocator(gpu, self._queue.drain)
-        self._builder = Builder(gpu)
+        self._builder = Builder(gpu, self._queue.open_log)
         self._preparer = Preparer(gpu, self._allocator, self._builder)
         self.sharing = MetalSharing(gpu, self._queue)
         minor = 2 if gpu.has_macos_15 else 1

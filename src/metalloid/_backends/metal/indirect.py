@@ -35,6 +35,8 @@ def _checked(step: Step) -> tuple[Launch, ComputePipeline]:
         raise Unfit(f"{name} takes a texture or a sampler, which an indirect command cannot bind")
     if any(region.offset > _LARGEST_OFFSET for region, _ in arguments.regions):
         raise Unfit(f"{name} takes a view that starts 4 GiB or more into its array")
+    if step.program.is_logging:
+        raise Unfit(f"{name} logs, and no document says that an indirect command can")
     pipeline = step.program.indirect
     if isinstance(pipeline, str):
         raise Unfit(f"Metal refuses {name} in an indirect command buffer ({pipeline})")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -18,6 +18,7 @@ from metalloid._msl.types import Scalar, Vector
 from metalloid._observers import compiling
 
 from .driver import Gpu, reason
+from .logs import logs, may_log, without_logging
 from .memory import pixel_format
 
 if TYPE_CHECKING:
@@ -32,8 +33,8 @@ class ComputePipeline:
 
 
 class MetalProgram(Program):
-    def __init__(self, gpu: Gpu, name: str, function: Any) -> None:
-        self._gpu, self._name, self._function = gpu, name, function
+    def __init__(self, gpu: Gpu, name: str, function: Any, *, is_logging: bool) -> None:
+        self._gpu, self._name, self._function, self.is_logging = gpu, name, function, is_logging
         direct = self._pipeline(for_indirect=False)
         if isinstance(direct, str):
             raise CompileError(f"{name}: Metal cannot make a pipeline of this kernel: {direct}")
@@ -68,9 +69,9 @@ class MetalProgram(Program):
 class Builder:
     """Builds each library and pipeline once. Metal keeps its own disk cache of compiled source."""
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        self._libraries: WeakKeyDictionary[Compilation, dict[tuple[int, ...], Any]] = WeakKeyDictionary()
+    def __init__(self, gpu: Gpu, open_log: Callable[[], bool]) -> None:
+        self._gpu, self._open_log = gpu, open_log
+        self._libraries: WeakKeyDictionary[Compilation, dict[Hashable, Any]] = WeakKeyDictionary()
         self._programs: WeakKeyDictionary[Entry, MetalProgram] = WeakKeyDictionary()
         self._render_states: WeakKeyDictionary[Pipeline, dict[Format, Any]] = WeakKeyDictionary()
 
@@ -78,10 +79,12 @@ class Builder:
         if (program := self._programs.get(entry)) is None:
             entry.require_constants()
             with compiling(f"kernel {entry.signature.name}"), self._gpu.pool():
+                is_logging = logs(entry) and self._open_log()
                 function = self._function(
-                    entry.compilation, entry.home, entry.name, entry.constants, entry.appendix
+                    entry.compilation, entry.home, entry.name, entry.constants, entry.appendix, is_logging
                 )
-                program = self._programs.setdefault(entry, MetalProgram(self._gpu, entry.name, function))
+                program = MetalProgram(self._gpu, entry.name, function, is_logging=is_logging)
+                program = self._programs.setdefault(entry, program)
         return program
 
     def render_state(self, pipeline: Pipeline, format_: Format) -> Any:
@@ -98,8 +101,9 @@ class Builder:
             pipeline.vertex_kernel.require_constants()
         if len(fragment.constants) < len(fragment.compilation.declared_constants):
             pipeline.pixel_kernel(1).require_constants()
+        is_logging = (may_log(vertex.unit) or may_log(fragment.unit)) and self._open_log()
         first, second = (
-            self._function(each.compilation, each.unit, each.name, each.constants)
+            self._function(each.compilation, each.unit, each.name, each.constants, "", is_logging)
             for each in (vertex, fragment)
         )
         descriptor = self._gpu.metal.MTLRenderPipelineDescriptor.alloc().init()
@@ -121,13 +125,14 @@ class Builder:
         home: Unit,
         name: str,
         constants: Sequence[Constant],
-        appendix: str = "",
+        appendix: str,
+        is_logging: bool,
     ) -> Any:
         files = compilation.files_for(home)
         libraries = {} if appendix else self._libraries.setdefault(compilation, {})
-        if files not in libraries:
-            libraries.setdefault(files, self._new_library(compilation, files, appendix))
-        library = libraries[files]
+        if (key := (files, is_logging)) not in libraries:  # so that the kernels that do not log pay nothing
+            libraries.setdefault(key, self._new_library(compilation, files, appendix, is_logging))
+        library = libraries[key]
         if declared := {constant for file in files for constant in compilation.constants_of(file)}:
             values = self._constant_values([constant for constant in constants if constant in declared])
             function, error = library.newFunctionWithName_constantValues_error_(name, values, None)
@@ -139,11 +144,17 @@ class Builder:
             )
         return function
 
-    def _new_library(self, compilation: Compilation, files: tuple[int, ...], appendix: str) -> Any:
+    def _new_library(
+        self, compilation: Compilation, files: tuple[int, ...], appendix: str, is_logging: bool
+    ) -> Any:
         from .source import native_source
 
         source = native_source(compilation, files, appendix)
         options = self._compile_options(is_fast=compilation.options.math == "fast")
+        if is_logging:
+            options.setEnableLogging_(True)
+        elif not self._gpu.has_macos_15:
+            source = without_logging(source)
         library, error = self._gpu.device.newLibraryWithSource_options_error_(source, options, None)
         if library is None:  # the error is set for warnings too
             raise CompileError(

@@ -16,6 +16,7 @@ from metalloid._errors import DeviceError, KernelError
 
 from . import interrupts
 from .driver import Gpu, reason
+from .logs import Logs
 from .memory import MetalMemory
 
 # A command buffer is committed at any of these. macOS ends one that keeps the GPU for a few seconds.
@@ -42,8 +43,8 @@ class Work(Protocol):
 class Batch:
     """A command buffer."""
 
-    def __init__(self, buffer: Any, number: int) -> None:
-        self.buffer, self.number = buffer, number
+    def __init__(self, buffer: Any, number: int, *, has_log: bool) -> None:
+        self.buffer, self.number, self.has_log = buffer, number, has_log
         self.work: list[Work] = []
         self.threads = 0
         self.calls: Counter[Hashable] = Counter()  # the direct ones, by kernel and rough size
@@ -63,6 +64,7 @@ class Queue:
             raise DeviceError(f"metal: '{gpu.name}' gave no command queue.\nUse the device 'cpu'.")
         self._lock = threading.RLock()
         self._process = os.getpid()
+        self._logs = Logs(gpu)
         self._open: Batch | None = None
         self._compute_encoder: Any = None
         self._in_flight: deque[Batch] = deque()
@@ -89,15 +91,25 @@ class Queue:
         with self._lock, self._gpu.pool():
             yield
 
+    def open_log(self) -> bool:
+        """For a kernel that logs. Tells whether it can, as all the work from here on then does."""
+        with self.submitting():
+            if self._open is not None and not self._open.has_log:
+                self.commit()
+            return self._logs.open()
+
     def _batch(self) -> Batch:
         if self._open is None:
             while len(self._in_flight) >= _MAX_IN_FLIGHT:
                 self.finish(self._in_flight[0])
-            buffer = self._queue.commandBuffer()
+            logging = self._logs.descriptor
+            buffer = (
+                self._queue.commandBufferWithDescriptor_(logging) if logging else self._queue.commandBuffer()
+            )
             if buffer is None:
                 raise DeviceError("metal: the queue gave no command buffer.\nThe GPU may have been reset.")
             self._opened += 1
-            self._open = Batch(buffer, self._opened)
+            self._open = Batch(buffer, self._opened, has_log=bool(logging))
         return self._open
 
     def compute_encoder(self) -> Any:
@@ -197,6 +209,8 @@ class Queue:
                 self._failure = self._failure or _failure_of(batch)
             else:
                 return
+            if batch.has_log:
+                batch.buffer.waitUntilCompleted()  # the status may change before the handlers have run
             self._finished = batch.number
             self._in_flight.popleft()
             batch.buffer, batch.work = None, []
@@ -228,6 +242,7 @@ class Queue:
             self.finish(last)
 
     def raise_failure(self) -> None:
+        self._logs.flush()
         failure, self._failure = self._failure, None
         if failure:
             raise KernelError(failure)
@@ -243,6 +258,11 @@ class Queue:
         if os.getpid() == self._process and self._lock.acquire(timeout=_EXIT_SECONDS):
             with self._gpu.pool():
                 self.commit()
+                deadline = time.perf_counter() + _EXIT_SECONDS
+                while self._in_flight and self._in_flight[-1].has_log and time.perf_counter() < deadline:
+                    self._retire()
+                    time.sleep(_LONGEST_NAP)
+            self._logs.flush()
 
 
 def _failure_of(batch: Batch) -> str:

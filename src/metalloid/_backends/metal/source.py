@@ -41,7 +41,7 @@ _RESPELLED = {
     "(::metal::bfloat(__builtin_inff()))": "HUGE_VALBF",
     "__builtin_inff16()": "HUGE_VALH",
 }
-_UNCHECKED_ASSERT = "#define __mt_assert_failed(line) ((void)0)\n"
+_UNCHECKED_ASSERT = "#define __mt_assert_failed(line, text) ((void)0)\n"
 # A macro in a pragma is left unexpanded, and is then no longer defined.
 _HINT_WITH_NAME = re.compile(
     r"^#pragma (?:unroll\b|clang loop .*_(?:count|width)\b).*?\b[A-Za-z_].*$", re.MULTILINE

@@ -23,6 +23,9 @@ _DIAGNOSTIC = re.compile(
 _SPAN = re.compile(r"\{(\d+):(\d+)-(\d+):(\d+)\}")
 _USEFUL_NOTE = re.compile(r"in instantiation of|previous (definition|declaration)|to match this")
 _INCLUDED_FROM = re.compile(r"^In file included from (.+):(\d+):$", re.MULTILINE)
+_UNDECLARED = re.compile(r"use of undeclared identifier|no member named")
+_PRINTERS = ("printf", "fprintf", "puts")
+_LOG = "metal::os_log_default.log"
 
 
 class Refusal(Exception):
@@ -89,7 +92,9 @@ def preprocessing_error(messages: str, source: Source) -> CompileError:
         if error.file == "<command line>":
             reports.append(f"{source.name}: error in 'defines': {message}")
             continue
-        if message.endswith("file not found"):
+        if message in ("'stdio.h' file not found", "'cstdio' file not found"):
+            message += f': to print, #include <metal_logging> and write {_LOG}("x = %f", x)'
+        elif message.endswith("file not found"):
             message += ": put it beside the file that includes it, or name its folder in 'include_dirs'"
         reports.append(_describe(_written_location(error, messages, source), "error", message, source))
     return CompileError("\n".join(reports))
@@ -105,7 +110,8 @@ def compile_error(messages: str, tokens: Tokens, rendering: Rendering, source: S
             continue
         if len(reports) == _MAX_ERRORS:
             break
-        reports[location] = [_describe(location, "error", explain(error.message, error.reasons), source)]
+        message = _instead_of_printf(error, tokens, trail[0][0]) or explain(error.message, error.reasons)
+        reports[location] = [_describe(location, "error", message, source)]
         notes = [(token, note) for token, note in trail[1:] if _USEFUL_NOTE.match(note.message)]
         for token, note in notes[-_MAX_NOTES:]:
             if (noted := locator.locate(token)) != location:
@@ -114,6 +120,18 @@ def compile_error(messages: str, tokens: Tokens, rendering: Rendering, source: S
         where = f"{Path(errors[0].file).name}:{errors[0].line}"
         return CompileError(f"{source.name}: error in Metalloid's own {where}: {errors[0].message}")
     return CompileError("\n".join(line for report in reports.values() for line in report))
+
+
+def _instead_of_printf(error: Diagnostic, tokens: Tokens, token: int) -> str | None:
+    """The user's own call, as Metal has it."""
+    name = token + {"std": 2, "stdout": -2, "stderr": -2}.get(tokens[token], 0)
+    if tokens[name] not in _PRINTERS or tokens[name + 1] != "(" or not _UNDECLARED.match(error.message):
+        return None
+    start = tokens.find(name + 2, (",",)) + 1 if tokens[name] == "fprintf" else name + 2
+    listed = range(start, tokens.after(name + 1) - 1)
+    arguments = "".join(" " * bool(tokens.gaps[at]) + tokens[at] for at in listed).strip()
+    arguments = re.sub(r'^("(?:[^"\\]|\\.)*?)\\n"', r'\1"', arguments)  # each message is a line
+    return f"Metal has no {tokens[name]}: #include <metal_logging> and write {_LOG}({arguments})"
 
 
 def _trail(error: Diagnostic, rendering: Rendering, locator: Locator) -> list[tuple[int, Diagnostic]]:

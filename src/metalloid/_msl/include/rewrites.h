@@ -5,10 +5,11 @@
 #include "atomics.h"
 #include "base.h"
 
-// The front end answers the first two when it extracts a kernel. The back ends define the last.
+// The front end answers the first two when it extracts a kernel. The back ends define the last, and
+// passes/thread.py gives it the thread's position.
 extern "C" bool __mt_is_defined(const __mt_constant void* function_constant);
 extern "C" void __mt_refuse(const char* error);
-extern "C" void __mt_assert_failed(int line);
+extern "C" void __mt_assert_failed(int line, const char* text, uint x = ~0u, uint y = ~0u, uint z = ~0u);
 
 namespace metal {
 using ::__mt_is_defined;

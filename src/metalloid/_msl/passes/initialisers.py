@@ -12,10 +12,19 @@ from metalloid._msl.ir.syntax import byte_string, mentioned_globals
 from metalloid._msl.toolchain import cache, clang
 
 from .pipeline import Build
-from .symbols import INITIALISER
+from .symbols import INITIALISER, LOG_BEGIN, LOG_END, LOG_VALUE
 
 _SCRIPT = Path(clang.__file__).with_name("run_initialiser.py")
 _LIMITS = clang.Limits(seconds=20)
+# No kernel is running, so there is no log.
+_WITHOUT_A_THREAD = "".join(
+    f"define internal {header} {{\n  {body}\n}}\n"
+    for header, body in (
+        (f"i64 @{LOG_BEGIN}()", "ret i64 0"),
+        (f"void @{LOG_VALUE}(i64, i32, i64)", "ret void"),
+        (f"void @{LOG_END}(i64, ptr)", "ret void"),
+    )
+)
 
 
 def bake_initialisers(build: Build) -> None:
@@ -31,6 +40,7 @@ def bake_initialisers(build: Build) -> None:
         if name in module.variables and not module.variables[name].is_constant
     }
     runnable = without_lines(module)
+    runnable.add(_WITHOUT_A_THREAD)
     for name in written:
         runnable.variables[name] = runnable.variables[name].exported()
     exports = [INITIALISER, *written]

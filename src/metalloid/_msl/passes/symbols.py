@@ -14,6 +14,7 @@ UNCHANGING = f"{BUILTIN_PREFIX}unchanging"
 FORMAT = "__mt_format"
 LANE = "__mt_lane"
 ASSERT_FAILED = "__mt_assert_failed"
+LOG_BEGIN, LOG_VALUE, LOG_END = "__mt_log_begin", "__mt_log_value", "__mt_log_end"
 
 BARRIER_CALL, SIMD_BARRIER_CALL, SIMD_CALL = "__mt_barrier", "__mt_simd_barrier", "__mt_simd"
 SIMD_SYNC_CALLS = (SIMD_BARRIER_CALL, SIMD_CALL)

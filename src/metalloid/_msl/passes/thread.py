@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from metalloid._msl.ir.instruction import Instruction, instructions
 from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.ir.slots import GRID_WORDS, Privatized, Slot, load_handles
@@ -20,7 +21,17 @@ from metalloid._msl.toolchain import llvm
 from metalloid._msl.types import Scalar, Type, Vector
 
 from .pipeline import Build, Pass
-from .symbols import ASSERT_FAILED, BUFFER, BUILTIN_PREFIX, KERNEL, LANE, READ_GRID, THREAD, UNCHANGING
+from .symbols import (
+    ASSERT_FAILED,
+    BUFFER,
+    BUILTIN_PREFIX,
+    KERNEL,
+    LANE,
+    POSITION,
+    READ_GRID,
+    THREAD,
+    UNCHANGING,
+)
 
 if TYPE_CHECKING:
     from metalloid._msl.compiler import Entry
@@ -94,7 +105,7 @@ def wrap_as_thread(build: ThreadBuild) -> None:
 
 
 def answer_library_calls(build: ThreadBuild) -> None:
-    """The library asks for the lane without knowing the thread, and a thread must end at a failed assert."""
+    """The library asks for the lane without knowing the thread, and a failed assert names its thread and ends it."""
     module, thread = build.module, build.module.functions[THREAD]
     if LANE in module.declarations:
         builtin = f"@{BUILTIN_PREFIX}thread_index_in_simdgroup"
@@ -109,7 +120,19 @@ def answer_library_calls(build: ThreadBuild) -> None:
         for index, instruction in enumerate(block.instructions):
             if instruction.callee == ASSERT_FAILED:
                 thread.end_at(block, index + 1, f"unreached.{number}")
+                block.instructions[index : index + 1] = _with_position(
+                    module, instruction, f"%failed.{number}"
+                )
                 break
+
+
+def _with_position(module: Module, failure: Instruction, name: str) -> list[Instruction]:
+    module.add(f"declare i32 @{POSITION}(ptr, i32) {_PURE}(argmem: read)")
+    arguments = [*failure.arguments[:2], *(f"i32 {name}.{axis}" for axis in range(3))]
+    return instructions(
+        *(f"{name}.{axis} = call i32 @{POSITION}(ptr %thread, i32 {axis})" for axis in range(3)),
+        f"call void @{ASSERT_FAILED}({', '.join(arguments)}){failure.attachments}",
+    )
 
 
 def used_builtins(module: Module) -> set[str]:
