@@ -106,7 +106,7 @@ if os.fork():
 def test_the_error_for_printf_shows_the_call_to_write(cpu, call):
     kernel = "kernel void k(device float* x, uint i [[thread_position_in_grid]]) {{ {}; }}"
     instead = 'metal::os_log_default.log("at %u: %f", i, x[i])'
-    with pytest.raises(mt.CompileError, match="Metal has no f?printf") as caught:
+    with pytest.raises(mt.CompileError, match=r"Metal has no f?printf") as caught:
         cpu.compile(kernel.format(call))
     assert f"#include <metal_logging> and write {instead}\n" in str(caught.value)
 

@@ -50,15 +50,16 @@ class Checking:
         message: str,
         subject: Hashable,
         count: int = 1,
+        is_harmless: bool = False,
     ) -> Finding:
-        """`where` is a file, a line and its text."""
+        """`where` is a file, a line and its text. What is harmless on a GPU is a warning, whatever its kind."""
         key = kind, kernel, where, subject
         for old in self.findings:
             if (old.kind, old.kernel, (old.file, old.line, old._source), old._subject) == key:
                 old.count += count
                 return old
         file, line, text = where
-        severity: Literal["error", "warning"] = "error" if kind in _ERRORS else "warning"
+        severity: Literal["error", "warning"] = "error" if kind in _ERRORS and not is_harmless else "warning"
         self.findings.append(Finding(kind, severity, kernel, file, line, message, count, text, subject))
         return self.findings[-1]
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "habits.h"
+#include "promises.h"
 #include "races.h"
 #include "stopping.h"
 
@@ -112,7 +113,8 @@ INLINE void after_store() {
 template <Kind kind>
 INLINE char* access(char* address, int root, ulong size, Site site) {
     if (kind & writing) after_store();
-    if (root < 0) {
+    const bool is_traced = root >= 0;
+    if (!is_traced) {
         const ulong depth = watchdog.call_stack_top - call_stack, on_stack = ulong(address) - ulong(call_stack);
         if (on_stack < depth && size <= depth - on_stack) return address;
         if ((root = find_object(address, size)) < 0) return on_outside(long(address), root, size, site.bits);
@@ -132,10 +134,12 @@ INLINE char* access(char* address, int root, ulong size, Site site) {
     if (object.space >= constant) return address;
     const bool initialises = kind == atomic_writing && !site.reads() && object.written && !object.written[offset];
     if (object.written) check_written(object, offset, size, site);
+    if (object.last_writers) watch_aliases(object, kind, is_traced, offset, size, site);
+    if (site.polls()) watch_poll(object, offset, site);
     if (object.stamps) watch_for_races(object, kind, address, size, site, initialises);
     if (kind == writing) count_write(object, offset, size, site);
     else if (kind == atomic_writing) count_update(object, offset, site);
-    else count_read(object, offset, site);
+    else count_read(object, offset, size, site);
     return address;
 }
 

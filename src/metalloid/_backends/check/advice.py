@@ -50,6 +50,7 @@ def advise(run: Run, checking: Checking) -> None:
         if subject.record.readers:
             advice.unseeded_state(subject)
     if not is_draw:
+        advice.unread_rows()
         advice.idle_threads()
         advice.redundant_threads()
 
@@ -134,7 +135,11 @@ class _Advice(Wording):
         length, reached = length_of(subject), ceil_div(record.high, record.element)
         is_small = reached <= _COVERED_SHARE * length and length - reached >= _LEAST_UNWRITTEN
         by_all = 2 * record.writers >= threads and not self.run.totals.updates
-        if is_excused or not is_small or not by_all or record.low > span.nbytes:
+        is_start = is_small and by_all and record.low <= span.nbytes
+        is_narrow = self._is_narrow_for(subject, record.bytes_written) or self._has_a_row_for_each_thread(
+            subject
+        )
+        if is_excused or not (is_start or is_narrow):
             return
         grid, noun = extent(self.grid.threads, self.axes), "texel" if subject.image else "element"
         fix = (
@@ -143,16 +148,70 @@ class _Advice(Wording):
         )
         if self.grid.is_counted_in_groups:
             fix = f"Pass enough groups for all of it, or threads= with one thread for each {noun}"
-        finding = self.report(
-            "partial-coverage",
-            record.write_place,
+        message = (
             f"The grid of {grid} threads writes nothing past {self.element(subject, record.high - 1)}, "
             f"which has {length} {noun}s: most of it is left unwritten.\n"
-            f"{fix}. To write only a part, pass a slice.",
-            subject.root.name,
+            f"{fix}. To write only a part, pass a slice."
         )
+        if is_narrow:
+            message = self._meant_as_groups(subject, "writes", record.bytes_written)
+        finding = self.report("partial-coverage", record.write_place, message, subject.root.name)
         coverage.count = coverage.count + 1 if coverage.finding is finding else 1
         coverage.finding = finding
+
+    def _is_narrow_for(self, subject: Subject, nbytes: int) -> bool:
+        """Whether the grid is narrower than its group, and would reach about all of the buffer as groups.
+
+        One with a single side is left out, since that is how a row or a column at an edge is set.
+        """
+        grid, size = self.grid, subject.record.size
+        narrow = [side for side, asked in zip(grid.threads, grid.group, strict=True) if side < asked]
+        if not narrow or self.axes == 1 or nbytes > _COVERED_SHARE * size or subject.record.updates:
+            return False
+        as_groups = nbytes * prod(grid.group)
+        return size <= as_groups and (as_groups < 2 * size or (narrow == [1] and self._knows_its_group()))
+
+    def _has_a_row_for_each_thread(self, output: Subject) -> bool:
+        """Whether each group wrote one row, though there are as many rows as threads."""
+        record, threads, groups = output.record, self.grid.thread_count, prod(self.grid.groups)
+        if self.grid.is_counted_in_groups or not self._knows_its_group() or length_of(output) % threads:
+            return False
+        largest = max((each.record for each in self.run.subjects if each.region), key=lambda each: each.size)
+        if groups > _COVERED_SHARE * threads or largest.bytes_read >= largest.size or record.updates:
+            return False
+        rows, span = groups * record.size // threads, record.high - record.low
+        is_narrow = threads < prod(self.grid.group)
+        return not record.low and (span == rows or (is_narrow and span < rows and record.writers == threads))
+
+    def _knows_its_group(self) -> bool:
+        builtins = self.run.dispatch.entry.signature.builtins
+        return any(each.attribute == "threadgroup_position_in_grid" for each in builtins)
+
+    def unread_rows(self) -> None:
+        """With one thread in place of one group for each row, all the sums are written, and are wrong."""
+        inputs = [each for each in self.run.subjects if each.region and each.record.bytes_read]
+        largest = max(inputs, key=lambda each: each.record.size, default=None)
+        if largest is None or largest.record.high or not self._knows_its_group():
+            return
+        outputs = (each.record for each in self.run.subjects if each.record.high)
+        is_all_written = all(each.bytes_written > _COVERED_SHARE * each.size for each in outputs)
+        if is_all_written and self._is_narrow_for(largest, largest.record.bytes_read):
+            message = self._meant_as_groups(largest, "reads", largest.record.bytes_read)
+            self.report("partial-coverage", 0, message, largest.root.name)
+
+    def _meant_as_groups(self, subject: Subject, verb: str, nbytes: int) -> str:
+        axes = max(self.axes, *(axis + 1 for axis, side in enumerate(self.grid.group) if side > 1), 1)
+        grid, group = extent(self.grid.threads, axes), extent(self.grid.group, axes)
+        is_narrow = any(side < asked for side, asked in zip(self.grid.threads, self.grid.group, strict=True))
+        shape = (
+            f"narrower than its group of {group}" if is_narrow else f"only {prod(self.grid.groups)} groups"
+        )
+        return (
+            f"The grid of {grid} threads is {shape}, and {verb} only {ceil_div(nbytes, subject.record.element):,} of "
+            f"the {plural(length_of(subject), 'texel' if subject.image else 'element')} of {name_of(subject)}.\n"
+            f"threads= counts threads, not groups: if {grid} is a count of groups, pass groups={grid}. To work on "
+            "only a part, pass a slice."
+        )
 
     def contention(self, subject: Subject) -> None:
         record, length = subject.record, length_of(subject)

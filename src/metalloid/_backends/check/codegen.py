@@ -17,21 +17,28 @@ from metalloid._msl.toolchain.jit import Processor
 from .passes.build import CheckBuild
 from .passes.control_flow import end_safely, place_shuffles, watch_loops
 from .passes.instrument import instrument, make_hooks_impure
+from .passes.marks import mark_values, settle_unset_variables
 from .passes.preserve import copy_by_value_parameters, hide_constants, preserve_mistakes, restore_constants
+from .passes.values import follow_values
+from .passes.waiting import flag_polls
 from .tables import EXPORTS, CheckTables, Facts
 
 PIPELINE: tuple[Pass[CheckBuild], ...] = (
     # LLVM would delete, merge or move the very accesses that are wrong, so it does no more than inline until the
     # hooks are in.
     hide_constants,
+    mark_values,  # while signed arithmetic still has its flags
     preserve_mistakes,
     *inlining("dead_code_elimination"),
     copy_by_value_parameters,
     restore_constants,
+    settle_unset_variables,
     instrument,
+    follow_values,  # after it, so that shadows are not checked, and no read counts as used for their sake
     # A read's hook counts as pure meanwhile, so a read whose value nothing uses goes, and raises no false alarm.
     llvm_passes("instruction_combine"),
     *SIMPLIFYING,
+    flag_polls,  # once a loop's flags have become branches
     make_hooks_impure,
     end_safely,
     watch_loops,  # only those that simplifying has left can be endless
@@ -43,7 +50,15 @@ PIPELINE: tuple[Pass[CheckBuild], ...] = (
 
 _GLUE = Path(__file__).with_name("entry.cpp")
 # The time goes to the hooks, so more optimising would only slow the build. One core needs no real atomics.
-_FINISH = ("always_inliner", "ipsccp", "simplify_cfg", "global_dead_code_eliminate", "sroa", "lower_atomic")
+_FINISH = (
+    "sroa",
+    "always_inliner",
+    "ipsccp",
+    "simplify_cfg",
+    "global_dead_code_eliminate",
+    "sroa",
+    "lower_atomic",
+)
 
 
 def generate(entry: Entry, variant: Variant, processor: Processor) -> tuple[Facts, bytes]:

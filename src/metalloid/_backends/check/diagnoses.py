@@ -10,10 +10,12 @@ from metalloid._findings import Checking
 from metalloid._util import align_up
 
 from .objects import Subject
+from .promises import BrokenPromises
 from .racing import Races
 from .records import Event, Mistake, Space
 from .runner import Run
 from .tables import FAST_FUNCTIONS
+from .values import WrongValues
 from .wording import VERBS, Wording, extent, length_of, name_of, plural
 
 _INACTIVE_LANES = (  # by the event's detail
@@ -34,7 +36,9 @@ _FAST_FAILURES = {
 
 def diagnose(run: Run, checking: Checking) -> None:
     if run.events:
+        WrongValues(run, checking).report_all()  # first, since they may be the cause of the others
         _Diagnoses(run, checking).report_all()
+        BrokenPromises(run, checking).report_all()
 
 
 class _Diagnoses(Wording):
@@ -69,18 +73,15 @@ class _Diagnoses(Wording):
         subject: Subject = self.run.subjects[event.object]
         return subject
 
-    def _who(self, event: Event) -> str:
-        return self.thread(event.group, event.thread).capitalize()
-
     def _act(self, event: Event) -> str:
-        return f"{self._who(event)} {VERBS[event.kind]} {self.element(self._subject(event), event.offset)}"
+        return f"{self.who(event)} {VERBS[event.kind]} {self.element(self._subject(event), event.offset)}"
 
     def _out_of_bounds(self, event: Event) -> str:
         if event.object < 0 or self._is_null(event):
             address = (event.offset + (self._subject(event).record.base if event.object >= 0 else 0)) % 2**64
             target = "through a null pointer" if address < 4096 else f"at address {address:#x}"
             return (
-                f"{self._who(event)} {VERBS[event.kind]} {target}, which is in none of the kernel's "
+                f"{self.who(event)} {VERBS[event.kind]} {target}, which is in none of the kernel's "
                 "arguments or variables.\n"
                 "Set the pointer before it is used, and check what is added to it."
             )
@@ -89,7 +90,7 @@ class _Diagnoses(Wording):
             return f"{self._act(event)}, which is constant.\nCopy it to a variable, or pass a device buffer."
         length = length_of(subject)
         if length == 1 and (inside := self._inside_one_element(event, subject)):
-            return f"{self._who(event)} {VERBS[event.kind]} {inside}.\nGuard or clamp the index."
+            return f"{self.who(event)} {VERBS[event.kind]} {inside}.\nGuard or clamp the index."
         is_partly = 0 <= event.offset < length * subject.record.element
         reach = f" and on for {event.size} bytes" if is_partly else ""
         return f"{self._act(event)}{reach}, but there {_are(length)}.\n{self._bounds_fix(event, subject, length)}"
@@ -107,7 +108,7 @@ class _Diagnoses(Wording):
 
     def _past_member(self, event: Event) -> str:
         return (
-            f"{self._who(event)} uses element {event.offset} of an array in a struct, but there "
+            f"{self.who(event)} uses element {event.offset} of an array in a struct, but there "
             f"{_are(event.size)}: it lands in what lies beside the array.\n"
             "Guard or clamp the index, or make the array longer."
         )
@@ -119,6 +120,12 @@ class _Diagnoses(Wording):
     def _bounds_fix(self, event: Event, subject: Subject, length: int) -> str:
         name, threads, kind = name_of(subject), self.grid.thread_count, subject.root.kind
         index = event.offset // subject.record.element
+        wraps = (each for each in self.run.events if each.mistake == Mistake.WRAPPED_INTEGER)
+        if wrap := next(
+            (each for each in wraps if (each.place, each.object) == (event.place, event.object)), None
+        ):
+            at = self.line(self.run.program.facts.tables.operations[wrap.other_place - 1].place)
+            return f"The index overflowed at {at}: compute it in a wider type. A guard or a clamp would hide that."
         if index < 0 or 2**32 - 2**20 <= index < 2**32:
             return "The index has gone below 0: guard the first elements, or clamp it."
         if kind == "value":
@@ -206,11 +213,11 @@ class _Diagnoses(Wording):
     def _timeout(self, event: Event) -> str:
         if event.mistake == Mistake.DEEP_RECURSION:
             return (
-                f"{self._who(event)} recursed until its stack was full, and the dispatch was stopped.\n"
+                f"{self.who(event)} recursed until its stack was full, and the dispatch was stopped.\n"
                 "Give the recursion a base case that it reaches, or write it as a loop."
             )
         return (
-            f"{self._who(event)} was still here after {self.run.timeout:g} s in which no thread ended, and "
+            f"{self.who(event)} was still here after {self.run.timeout:g} s in which no thread ended, and "
             "the dispatch was stopped.\n"
             "Check the loop's condition: an unsigned counter is never below 0, and a thread must not wait "
             "for another, which may not be running. If the kernel is only slow, raise dev.timeout."
@@ -218,7 +225,7 @@ class _Diagnoses(Wording):
 
     def _bad_call(self, event: Event) -> str:
         return (
-            f"{self._who(event)} jumps to no code of the kernel, and the dispatch was stopped.\n"
+            f"{self.who(event)} jumps to no code of the kernel, and the dispatch was stopped.\n"
             "Set each function pointer before it is called."
         )
 
@@ -242,7 +249,7 @@ class _Diagnoses(Wording):
         more = f" and {plural(len(others) - 3, 'more line')}" if len(others) > 3 else ""
         also = f" The same happens at {lines}{more}." if others else ""
         message = (
-            f"{self._who(first)}, in lane {first.thread % 32}, shuffles from lane {first.other_thread % 32}, "
+            f"{self.who(first)}, in lane {first.thread % 32}, shuffles from lane {first.other_thread % 32}, "
             f"which is not active: {why}. The value is undefined.{also}\n"
             f"{fix}, or use a function such as simd_sum, which leaves inactive lanes out."
         )
@@ -255,7 +262,7 @@ class _Diagnoses(Wording):
         ]
         failure = _FAST_FAILURES.get(name, f"Apple's fast {name} is accurate only near [-pi, pi]")
         return (
-            f"{self._who(event)} calls {name}({', '.join(f'{each:g}' for each in arguments)}) with fast "
+            f"{self.who(event)} calls {name}({', '.join(f'{each:g}' for each in arguments)}) with fast "
             f"math. {failure}.\n"
             f'Call precise::{name}, keep the argument in range, or compile with math="safe".'
         )

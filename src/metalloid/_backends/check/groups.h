@@ -2,7 +2,8 @@
 #pragma once
 
 #include "../cpu/exchange.h"
-#include "accesses.h"
+#include "reductions.h"
+#include "values.h"
 
 static struct {
     uint count;
@@ -12,13 +13,25 @@ static struct {
     Exchange exchange;
 } group;
 
+// In which tags travel: see passes/shadows.py.
+INLINE bool has_spare_words(int operation) {
+    const int kind = sync_kind_of(operation);
+    return kind > __mt_meet_join && kind != __mt_meet_ballot && kind != __mt_meet_matrix;
+}
+
 static void on_offer(int operation, const uint (&words)[6]) {
     offer(group.exchange, running.index, operation, words);
     group.operations[running.index] = operation;
     group.tags[running.index] = words[sync_kind_of(operation) == __mt_meet_shuffle ? 2 : 0];
+    if (!has_spare_words(operation)) return;
+    lane_tags.offered[unset_value][running.index] = words[3], lane_tags.offered[non_finite_value][running.index] = words[4];
+    lane_tags.operation[running.index] = words[5];
 }
 
-static ulong on_outcome(int operation) { return outcome(group.exchange, running.index, operation); }
+static ulong on_outcome(int operation) {
+    const ulong tag = has_spare_words(operation) ? lane_tags.outcome[running.index] : 0;
+    return tag << 32 | outcome(group.exchange, running.index, operation);
+}
 
 // Resumes the threads that wait at the numbers from `first` to `last`.
 static void sweep(uint first, uint last) {
@@ -63,9 +76,13 @@ static void meet_in_simd_groups(uint number) {
         const int operation = group.operations[leader];
         const uint tag = operation == __mt_meet_join ? group.tags[leader] : 0;
         if (operation == __mt_meet_join && !tag) continue;  // our own, at the top of a loop: it orders nothing
-        meet(order.simd[first / simd_width], tag & 0xff, tag != 0, first, end);
+        const bool is_barrier = tag && !(tag & __mt_meet_implied);
+        meet(order.simd[first / simd_width], is_barrier ? tag & 0xff : 0, is_barrier, first, end);
         if (operation == __mt_meet_shuffle) check_shuffle(first, active);
-        if (operation != __mt_meet_join) settle(group.exchange, operation, first, active);
+        if (operation == __mt_meet_join) continue;
+        settle(group.exchange, operation, first, active);
+        if (operation == __mt_meet_ballot) continue;
+        settle_tags(operation, first, active, group.exchange.words[0] + first, group.exchange.outcomes[0] + first);
     }
     sweep(number, number);
 }
@@ -100,6 +117,7 @@ static void run_group() {
     __builtin_memset(launch.threadgroup_written, 0, launch.threadgroup_bytes);
     start_group_order();
     start_group_habits();
+    start_group_reductions();
     sweep(0, 0);
     while (launch.rendezvous_count) {
         ushort lowest = finished;
@@ -108,5 +126,6 @@ static void run_group() {
         launch.operations[lowest - 1] == __mt_meet_barrier ? meet_at_barrier(lowest) : meet_in_simd_groups(lowest);
     }
     end_group_habits(group.count);
+    end_group_reductions(group.count);
     end_group_order();
 }

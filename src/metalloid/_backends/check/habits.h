@@ -37,9 +37,9 @@ static COLD void trace_state(Object& object, ulong offset, Site site) {
     object.last_read = offset;
 }
 
-INLINE void count_read(Object& object, ulong offset, Site site) {
+INLINE void count_read(Object& object, ulong offset, ulong size, Site site) {
     if (object.space == threadgroup) return;
-    habits.reads += ulong(object.base) + offset;
+    habits.reads += ulong(object.base) + offset, object.bytes_read += size;
     if (object.may_be_state) trace_state(object, offset, site);
 }
 
@@ -53,7 +53,7 @@ INLINE Trace* trace_writer(Object& object) {
 
 INLINE void count_write(Object& object, ulong offset, ulong size, Site site) {
     if (object.space != device && object.space != texture) return;
-    lanes[running.index].writes++;
+    lanes[running.index].writes++, object.bytes_written += size;
     if (!object.high) object.low = offset, object.write_place = site.place();
     object.low = smaller(object.low, offset), object.high = larger(object.high, offset + size);
     Trace* trace = trace_writer(object);

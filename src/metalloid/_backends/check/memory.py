@@ -9,9 +9,27 @@ from numpy.typing import NDArray
 
 from metalloid._backends.commands import Region
 from metalloid._backends.cpu.memory import HostMemory
+from metalloid._errors import DeviceError
 
 if TYPE_CHECKING:
     from .advice import Coverage
+
+
+def _out_of_memory(nbytes: int, purpose: str) -> DeviceError:
+    return DeviceError(
+        f"check: the checker is out of memory, while allocating {nbytes:,} bytes {purpose}.\n"
+        "To find races it notes which threads touched each word, which takes 6 times the size of every buffer that a "
+        "dispatch may write, or 14 times if that is accessed in pieces under 4 bytes. Check a smaller problem, or "
+        "declare the buffers that are only read as const."
+    )
+
+
+def shadow_bytes(nbytes: int) -> HostMemory:
+    """Zeros, for the checker's own notes."""
+    try:
+        return HostMemory(nbytes, zeroed=True)
+    except DeviceError:
+        raise _out_of_memory(nbytes, "for its notes on the kernel's memory") from None
 
 
 class WatchedMemory(HostMemory):
@@ -20,8 +38,11 @@ class WatchedMemory(HostMemory):
     __slots__ = ("coverage", "is_lent", "written")
 
     def __init__(self, nbytes: int, *, zeroed: bool) -> None:
-        super().__init__(nbytes, zeroed=True)  # so that a wrong kernel is wrong in the same way each time
-        self.written = None if zeroed else HostMemory(nbytes, zeroed=True).bytes  # a flag for each byte
+        try:
+            super().__init__(nbytes, zeroed=True)  # so that a wrong kernel is wrong in the same way each time
+        except DeviceError:
+            raise _out_of_memory(nbytes, "for an array") from None
+        self.written = None if zeroed else shadow_bytes(nbytes).bytes  # a flag for each byte
         self.coverage: Coverage | None = None
         self.is_lent = False  # to another library, which may write it unseen
 
@@ -49,7 +70,8 @@ def copy_flags(target: Region, source: Region) -> None:
         mark_written(target)
     elif isinstance(memory, WatchedMemory):
         if memory.written is None:
-            memory.written = np.ones(memory.nbytes, np.uint8)
+            memory.written = shadow_bytes(memory.nbytes).bytes
+            memory.written[:] = 1
         memory.written[target.offset : target.offset + target.nbytes] = flags
 
 
@@ -63,5 +85,5 @@ class Scratchpad:
         """Their address. Growing loses what they held."""
         if self._memory is None or self._memory.nbytes < nbytes:
             self._memory = None
-            self._memory = HostMemory(nbytes, zeroed=True)
+            self._memory = shadow_bytes(nbytes)
         return self._memory.address

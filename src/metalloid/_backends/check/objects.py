@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,12 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metalloid._backends import linear
-from metalloid._backends.base import Backend
+from metalloid._backends.base import Backend, Memory
 from metalloid._backends.commands import Dispatch, Image, Region, ResourceArray, Scratch, Value
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._msl.types import FixedArray, Pointer, Struct, Type
 
-from .memory import Scratchpad, written_flags
+from .memory import Scratchpad, shadow_bytes, written_flags
 from .program import CheckProgram
 from .records import BYTE_SLOTS, STAMP_BYTES, TRACED_OBJECTS, WORD_SLOTS, Object, Space
 from .tables import Root
@@ -70,6 +71,7 @@ class ObjectTable:
             subject.record.element = element
             self._bind(subject, resource)
             self.subjects.append(subject)
+        self._writers: list[Memory] = []
         self._give_stamps(stamps)
 
     def _untraced_uses(self, is_writable: bool) -> list[str]:
@@ -127,7 +129,7 @@ class ObjectTable:
         flags = written_flags(resource)
         record.written = 0 if flags is None else flags.ctypes.data
         if "atomic" in subject.uses:
-            subject.hits = np.zeros(resource.nbytes // 4 + 1, np.uint32)
+            subject.hits = shadow_bytes(resource.nbytes // 4 * 4 + 4).bytes.view(np.uint32)
             record.hits = subject.hits.ctypes.data
 
     def _give_stamps(self, stamps: Scratchpad) -> None:
@@ -149,9 +151,21 @@ class ObjectTable:
                     (each.record, slots, total + (each.record.base // 4 - first) * slots) for each in subjects
                 ]
                 total += (last + 1 - first) * slots
+                self._watch_aliases([each for each in subjects if each.region and each.root.parameter >= 0])
         address = stamps.reserve(total * STAMP_BYTES)
         for record, slots, index in placed:
             record.slots, record.stamps = slots, address + index * STAMP_BYTES
+
+    def _watch_aliases(self, arguments: list[Subject]) -> None:
+        records = [each.record for each in arguments]
+        pairs = itertools.permutations(records, 2)
+        if overlapping := [a for a, b in pairs if a.base < b.base + b.size and b.base < a.base + a.size]:
+            start = min(each.base for each in overlapping)
+            self._writers.append(
+                writers := shadow_bytes(max(each.base + each.size for each in overlapping) - start)
+            )
+            for record in overlapping:
+                record.last_writers = writers.address + record.base - start
 
     def mark_possible_states(self) -> bool:
         """Marks the buffers of zeros that could hold a random generator for each thread. Tells if there is one."""

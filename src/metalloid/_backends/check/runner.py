@@ -16,11 +16,13 @@ from metalloid._msl.toolchain.jit import load_runtime
 from .memory import Scratchpad
 from .objects import Addresses, ObjectTable, Subject
 from .program import CheckProgram
-from .records import EPOCHS, HOOKS_BYTES, MAX_EVENTS, Event, Launch
+from .records import EPOCHS, HOOKS_BYTES, MAX_EVENTS, OPERANDS_BYTES, Event, Launch
+from .tables import SHADOWED_BYTES
 
 _RUN, _HOOKS = "__mt_check_run", "__mt_check_hooks"
 _MAX_LOCAL_BYTES = 2 << 30  # for the threads that are under way at one time
 _LONGEST_TIMEOUT = 1e9
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Runner:
         self._stamps, self._arguments, self._threadgroup, self._written, self._saved, self._frames = (
             Scratchpad() for _ in range(6)
         )
+        self._operands = Scratchpad()
 
     def run(self, backend: Backend, program: CheckProgram, dispatch: Dispatch, timeout: float) -> Run:
         if self._epoch > EPOCHS // 2:
@@ -54,7 +57,7 @@ class Runner:
         block, threadgroup_bytes = program.layout.pack(dispatch)
         addresses = Addresses(
             self._arguments.reserve(len(block)),
-            self._threadgroup.reserve(threadgroup_bytes),
+            self._reserve_threadgroup(program, threadgroup_bytes),
             self._written.reserve(threadgroup_bytes),
         )
         ctypes.memmove(addresses.arguments, bytes(block), len(block))
@@ -73,6 +76,10 @@ class Runner:
             timeout=int(min(timeout, _LONGEST_TIMEOUT) * 1e9),
             clock=time.CLOCK_MONOTONIC,
             events=ctypes.addressof(self._events),
+            operands=self._operands.reserve(len(facts.tables.operations) * _MAX_THREADS * OPERANDS_BYTES),
+            operation_count=len(facts.tables.operations),
+            reduction_count=len(facts.tables.reductions),
+            is_counted_in_groups=dispatch.grid.is_counted_in_groups,
             epoch=self._epoch,
             **addresses._asdict(),
         )
@@ -81,6 +88,13 @@ class Runner:
         finally:
             self._epoch = launch.epoch
         return Run(dispatch, program, table.subjects, self._events[: launch.event_count], launch, timeout)
+
+    def _reserve_threadgroup(self, program: CheckProgram, nbytes: int) -> int:
+        """With room for its tags, of which none may be left from another kernel."""
+        address = self._threadgroup.reserve(max(nbytes, 9 * SHADOWED_BYTES))
+        for start in (1, 5) if program.facts.tables.shadows_threadgroup else ():
+            ctypes.memset(address + start * SHADOWED_BYTES, 0, 4 * min(nbytes, SHADOWED_BYTES))
+        return address
 
     def _reserve_frames(self, program: CheckProgram, dispatch: Dispatch) -> int:
         each = program.facts.tables.frame_bytes

@@ -3,10 +3,13 @@
 
 #include "groups.h"
 #include "hazards.h"
+#include "integers.h"
 
 extern "C" const Hooks __mt_check_hooks = {
     on_read, on_write, on_atomic, on_origin, on_outside, on_past_member, on_loop, on_fence, on_fast_math,
     on_bad_call, on_enter, on_leave, on_offer, on_outcome,
+    on_real, on_tag, on_offer_tag, on_take_tag, on_layer, on_integer, on_index, on_wrapped, on_bound, on_reduces,
+    on_feeds, on_uses,
 };
 
 static __attribute__((noinline)) void run_groups() {

@@ -11,6 +11,7 @@ enum Space : ulong { device, threadgroup, texture, constant, local };
 enum Kind : ulong { reading, writing, atomic_reading, atomic_writing };
 
 struct Stamp;
+struct Operands;
 
 // An argument, a variable, or something that an argument buffer holds.
 struct Object {
@@ -24,9 +25,10 @@ struct Object {
     ulong slots;
     uint* hits;              // atomic updates of each word, or null
     ulong may_be_state;      // it is all zeros, and may hold random generators
+    unsigned char* last_writers;  // where arguments overlap: for each byte, 1 more than the object it was written as
 
     ulong low, high;  // the bytes that plain writes spanned
-    ulong writers, write_place;
+    ulong writers, write_place, bytes_written, bytes_read;
     ulong updates, hottest, update_place;
     ulong readers, first_read, last_read, stride, is_shared, read_place;  // only where it may be state
     ulong output, outputs_differ;                                         // only where any object may be
@@ -34,7 +36,8 @@ struct Object {
 
 enum Mistake : ulong {
     out_of_bounds, misaligned, uninitialised, race, repeated_write, endless_loop, deep_recursion, bad_call,
-    skipped_barrier, inactive_lane, fast_math, past_member,
+    skipped_barrier, inactive_lane, fast_math, past_member, unset_variable, non_finite, wrapped_integer,
+    partial_reduction, waiting_for_group, aliased, past_last_layer,
 };
 
 // All the occurrences of one mistake, with the details of one of them.
@@ -52,6 +55,8 @@ struct Event {
     ulong inner_groups;  // whether any was in a group that is not at the grid's far edge
     ulong overwrites;    // of a race: how many of them were of two plain writes
     ulong last_barrier;  // of a race: the place of the group's last, or 0
+    long target;         // the object that a value reached, or that an argument overlaps
+    long operands[4];
 };
 
 constexpr uint max_events = 256;
@@ -73,12 +78,15 @@ struct Launch {
     ulong timeout;  // in nanoseconds
     ulong clock;    // which of the system's
     Event* events;
+    Operands* operands;  // for each thread of a group, of each operation
+    ulong operation_count, reduction_count, is_counted_in_groups;
 
     ulong epoch;  // in and out: see order.h
     ulong event_count;
     ulong is_stopped;
     ulong writing_groups, busy_groups, last_busy_group;  // the first group is never counted as busy
     ulong redundant_threads, repeats, updates;
+    ulong whole_reductions;  // a bit for each that several SIMD groups of one group used
 };
 
 // What is known of a thread of the running group.

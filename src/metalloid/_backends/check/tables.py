@@ -20,7 +20,22 @@ RootKind: TypeAlias = Literal[
     "buffer", "value", "scratch", "descriptor", "texels", "threadgroup", "constant", "local"
 ]
 
+GENERATED_FILES = ("<draw>", "<generated>")
+SHADOWED_BYTES = (
+    40960  # of threadgroup memory. Its two kinds of tag follow it, in up to four times as much each
+)
+
 _MAX_PLACES = 1 << 14
+
+
+@dataclass
+class Operation:
+    """Arithmetic, or a function of the library, that may be blamed for a value."""
+
+    place: int
+    name: str
+    type: str  # LLVM's, of its result
+    arity: int
 
 
 @dataclass
@@ -44,6 +59,11 @@ class CheckTables:
     roots: list[Root] = field(default_factory=list)
     unknown_uses: list[str] = field(default_factory=list)  # through pointers that could not be traced
     frame_bytes: int = 0  # for locals that must be found by address, or are too large for a stack
+    # The run time counts the first two from 1.
+    variables: list[str] = field(default_factory=list)  # the names of the locals that start without a value
+    operations: list[Operation] = field(default_factory=list)
+    reductions: list[Operation] = field(default_factory=list)
+    shadows_threadgroup: bool = False
 
     def place(self, position: tuple[str, int]) -> int:
         if position[1] and position not in self.places and len(self.places) < _MAX_PLACES:
@@ -64,4 +84,6 @@ class Facts:
     def decode(cls, data: bytes) -> Facts:
         fields = json.loads(data)
         tables = fields.pop("tables")
-        return cls(CheckTables(**{**tables, "roots": [Root(**root) for root in tables["roots"]]}), **fields)
+        for name, kind in (("roots", Root), ("operations", Operation), ("reductions", Operation)):
+            tables[name] = [kind(**each) for each in tables[name]]
+        return cls(CheckTables(**tables), **fields)

@@ -10,6 +10,7 @@ from metalloid._findings import Checking, Finding
 from metalloid._msl.types import Pointer, Type
 
 from .objects import Subject, member_at
+from .records import Event
 from .runner import Run
 
 VERBS = ("reads", "writes", "atomically reads", "atomically updates")  # by Kind
@@ -44,7 +45,14 @@ class Wording:
         self.axes = 3 if self.grid.threads[2] > 1 else 2 if self.grid.threads[1] > 1 else 1
 
     def report(
-        self, kind: str, place: int, message: str, subject: Hashable = None, count: int = 1
+        self,
+        kind: str,
+        place: int,
+        message: str,
+        subject: Hashable = None,
+        count: int = 1,
+        *,
+        is_harmless: bool = False,
     ) -> Finding:
         entry = self.run.dispatch.entry
         file, line = self.run.program.facts.tables.places[place]
@@ -53,7 +61,7 @@ class Wording:
         if texts and any(each.startswith("#line") for each in texts[0]):
             text = ""
         return self.checking.report(
-            kind, entry.signature.name, (file, line, text.strip()), message, subject, count
+            kind, entry.signature.name, (file, line, text.strip()), message, subject, count, is_harmless
         )
 
     def line(self, place: int) -> str:
@@ -81,6 +89,9 @@ class Wording:
 
     def thread(self, group: int, index: int) -> str:
         return f"thread {extent(self.position(group, index), self.axes)}"
+
+    def who(self, event: Event) -> str:
+        return self.thread(event.group, event.thread).capitalize()
 
     def element_type(self, subject: Subject) -> Type | None:
         if subject.root.parameter < 0:

@@ -62,6 +62,17 @@ class Locator:
     def is_users(self, index: int) -> bool:
         return not is_ours(self._line_of(self._tokens.offsets[index])[0])
 
+    def on_line(self, file: str, line: int) -> list[int]:
+        """The tokens that came from a line."""
+        text, offsets = self._tokens.text, self._tokens.offsets
+        found: list[int] = []
+        for marker, after in zip(self._markers, [*self._markers[1:], None], strict=True):
+            lines = text[marker.end() + 1 : after.start() if after else None].split("\n")
+            if _unescape(marker[2]) == file and 0 <= (skipped := line - int(marker[1])) < len(lines):
+                start = marker.end() + 1 + sum(map(len, lines[:skipped])) + skipped
+                found += range(bisect_left(offsets, start), bisect_left(offsets, start + len(lines[skipped])))
+        return found
+
     def locate(self, index: int) -> Location:
         """Where a token was written. For one in our public headers, that is the line that included it."""
         tokens = self._tokens

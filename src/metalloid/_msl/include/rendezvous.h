@@ -14,6 +14,8 @@ enum __mt_sync_kind : int {
     __mt_meet_mask = 0xf,
 };
 
+constexpr int __mt_meet_implied = 0x40;  // beside the memory flags of a barrier that the user did not write
+
 enum __mt_combiner : int {
     __mt_add = 0x00,
     __mt_multiply = 0x10,

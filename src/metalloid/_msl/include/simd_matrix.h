@@ -45,11 +45,14 @@ __MT_FUNC simdgroup_matrix<T, Cols, Rows> make_filled_simdgroup_matrix(U value) 
     return filled;
 }
 
-// Lanes read and write each other's elements here, so each of these is also a barrier of the SIMD group.
+// Lanes read and write each other's elements here, so each of these is also a barrier of the SIMD group. Metal does
+// not promise that, so the flags tell the checker that it is ours.
+constexpr int __mt_implied_barrier = int(mem_flags::mem_device | mem_flags::mem_threadgroup) | __mt_meet_implied;
+
 template <class T>
 __MT_FUNC void simdgroup_load(__mt::eight_by_eight<T>& matrix, const __mt::plain_t<T>* source, ulong elements_per_row = 8,
                               vec<ulong, 2> origin = vec<ulong, 2>(0), bool transposed = false) {
-    __mt_simd_barrier(int(mem_flags::mem_device | mem_flags::mem_threadgroup));
+    __mt_simd_barrier(__mt_implied_barrier);
     matrix.__elements.x = source[__mt::matrix_offset(0, elements_per_row, origin, transposed)];
     matrix.__elements.y = source[__mt::matrix_offset(1, elements_per_row, origin, transposed)];
 }
@@ -57,10 +60,10 @@ __MT_FUNC void simdgroup_load(__mt::eight_by_eight<T>& matrix, const __mt::plain
 template <class T>
 __MT_FUNC void simdgroup_store(__mt::eight_by_eight<T> matrix, __mt::plain_t<T>* target, ulong elements_per_row = 8,
                                vec<ulong, 2> origin = vec<ulong, 2>(0), bool transposed = false) {
-    __mt_simd_barrier(int(mem_flags::mem_device | mem_flags::mem_threadgroup));
+    __mt_simd_barrier(__mt_implied_barrier);
     target[__mt::matrix_offset(0, elements_per_row, origin, transposed)] = matrix.__elements.x;
     target[__mt::matrix_offset(1, elements_per_row, origin, transposed)] = matrix.__elements.y;
-    __mt_simd_barrier(int(mem_flags::mem_device | mem_flags::mem_threadgroup));
+    __mt_simd_barrier(__mt_implied_barrier);
 }
 
 template <class D, class A, class B, class C>

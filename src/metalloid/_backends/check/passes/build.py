@@ -1,9 +1,26 @@
 """What the checker's passes tell each other, and in the end tell its run time."""
 
+import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from metalloid._backends.check.tables import CheckTables
 from metalloid._msl.passes.thread import ThreadBuild
+
+from .provenance import Provenance
+
+
+@dataclass
+class Guarded:
+    """What instrument.py found out about a function."""
+
+    provenance: Provenance
+    locals: dict[int, str]  # each one's address, by its root
+    escaped: set[int]
+    addresses: dict[str, str] = field(
+        default_factory=dict
+    )  # for each that a hook gives, the one it was given
+    alignments: dict[str, int] = field(default_factory=dict)  # that the kernel stated for them
 
 
 @dataclass(kw_only=True)
@@ -11,3 +28,8 @@ class CheckBuild(ThreadBuild):
     check_tables: CheckTables
     hidden_constants: set[str] = field(default_factory=set)
     local_names: list[str] = field(default_factory=list)  # of arrays, by the number that `KEEP` is given
+    function_names: list[str] = field(
+        default_factory=list
+    )  # of the library, by the number that `RESULT` is given
+    guarded: dict[str, Guarded] = field(default_factory=dict)  # by the function's name
+    numbers: Iterator[int] = field(default_factory=itertools.count)  # for new values

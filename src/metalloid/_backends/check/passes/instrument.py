@@ -16,7 +16,7 @@ from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, Slot
 from metalloid._msl.passes.symbols import BARRIER_CALL, BUILTIN_PREFIX, SIMD_BARRIER_CALL, THREAD
 from metalloid._util import align_up
 
-from .build import CheckBuild
+from .build import CheckBuild, Guarded
 from .dataflow import Dataflow, contents
 from .provenance import UNKNOWN, Provenance
 
@@ -69,7 +69,7 @@ class _Instrumenter:
         self._roots = self._tables.roots
         self._bases: dict[int, str] = {}
         self._texels: dict[int, int] = {}
-        self._numbers = itertools.count()
+        self._numbers, self._guarded = build.numbers, build.guarded
         self._add_arguments(build.slots)
         self._add_variables()
 
@@ -144,10 +144,13 @@ class _Instrumenter:
         dataflow = Dataflow(function, found, provenance, {UNKNOWN, *locals_.values()})
         self._note_uses(found, provenance, dataflow)
         escaped = provenance.escaped()
+        guarded = self._guarded[function.name] = Guarded(
+            provenance, {n: base for base, n in locals_.items()}, escaped
+        )
 
         for _, same in itertools.groupby(reversed(found), lambda access: (id(access.block), access.index)):
             parts = list(same)[::-1]
-            lines = self._checked(parts, provenance, dataflow)
+            lines = self._checked(parts, guarded, dataflow)
             parts[0].block.instructions[parts[0].index : parts[0].index + 1] = instructions(*lines)
         provenance.add_carriers()
         function.rewrite(lambda instruction: self._with_place(instruction, callees))
@@ -187,9 +190,9 @@ class _Instrumenter:
             if dataflow.is_stirred(seeds):
                 self._roots[root].uses.append("stirred")
 
-    def _checked(self, parts: Sequence[Access], provenance: Provenance, dataflow: Dataflow) -> list[str]:
+    def _checked(self, parts: Sequence[Access], guarded: Guarded, dataflow: Dataflow) -> list[str]:
         """Hooks, then the instruction with the pointers that they give: its own, or a dummy's."""
-        instruction, lines = parts[0].instruction, []
+        instruction, lines, provenance = parts[0].instruction, [], guarded.provenance
         is_call = instruction.opcode == "call"
         fields = instruction.arguments if is_call else instruction.fields
         name, size = f"%check.{next(self._numbers)}", str(parts[0].size)
@@ -201,7 +204,7 @@ class _Instrumenter:
             kind = self._roots[root].kind if root >= 0 else None
             if root == _TRUSTED or kind == "descriptor":
                 return [instruction]
-            site = self._site(access, dataflow)
+            site, guarded.addresses[safe] = self._site(access, dataflow), access.pointer
             is_own = kind == "local" or (kind in ("value", "constant") and not access.writes)
             if is_own and access.kind != "atomic":
                 lines += self._check_in_place(safe, access.pointer, root, size, site)
@@ -218,15 +221,16 @@ class _Instrumenter:
                 lines.append(f"{safe} = call ptr @__mt_check_{access.kind}({arguments})")
             head, _, tail = fields[access.field].rpartition(access.pointer)
             fields[access.field] = f"ptr {safe}" if is_call else f"{head}{safe}{tail}"
+            guarded.alignments[safe] = access.alignment
             if not isinstance(access.size, int) or access.size > _DUMMY_BYTES:
                 lines.append(f"{safe}.fits = icmp eq ptr {safe}, {access.pointer}")
                 lines.append(f"{safe}.length = select i1 {safe}.fits, {fields[2]}, {access.size_type} 0")
                 fields[2] = f"{access.size_type} {safe}.length"
         if is_call:
-            return [*lines, f"call void @{instruction.callee}({', '.join(fields)})"]
+            return [*lines, f"call void @{instruction.callee}({', '.join(fields)}){instruction.attachments}"]
         if parts[0].kind != "atomic":
             fields[2:] = ["align 1"]  # so that a misaligned access does not fault
-        return [*lines, instruction.with_fields(fields)]
+        return [*lines, instruction.with_fields(fields) + instruction.attachments]
 
     def _site(self, access: Access, dataflow: Dataflow) -> int:
         instruction = access.instruction

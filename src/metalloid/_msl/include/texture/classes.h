@@ -2,6 +2,7 @@
 #pragma once
 
 #include "filtering.h"
+#include "watched.h"
 
 namespace metal {
 
@@ -136,6 +137,14 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
                (!has_depth || at.z < __mt_image->depth);
     }
 
+    __MT_FUNC void __mt_watch(location at, uint use) const {
+        if (__mt_holds(at)) watched::index(at.x), watched::index(at.y), watched::index(at.z);
+        if constexpr (Layered) {
+            const image& own = *__mt_image;
+            if (__mt_holds({at.x, at.y, 0}) & (at.z >= own.depth)) watched::layer(own.data, at.z, own.depth, use);
+        }
+    }
+
     __MT_FUNC __mt_texel __mt_read(__mt_index index, uint layer, uint lod) const {
         static_assert(Access != access::write, "this texture is access::write: declare it access::read_write to read");
         const location at = __mt_locate(index, layer);
@@ -145,6 +154,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
         if constexpr (Access != access::read_write) texel = __mt_builtin_unchanging(texel);
         words raw = {};
         if (__mt_holds(at) & (lod == 0)) raw = load(texel, format.bytes());
+        __mt_watch(at, watched::reads);
         return unpack<__mt_wide>(raw, format).template as<T>();
     }
 
@@ -155,7 +165,16 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
         const image target = __mt_described();
         const texel_format format = target.format;
         const words raw = pack(colour<__mt_wide>{{value.x, value.y, value.z, value.w}}, format);
-        if (__mt_holds(at) & (lod == 0)) store(target.texel(at), format.bytes(), raw);
+        if (__mt_holds(at) & (lod == 0)) {
+            void* texel = target.texel(at);
+            store(texel, format.bytes(), raw);
+            const bool is_half = (format.code == encoding::real) & (format.bits == 16);
+            watched::written(texel, value.x, true, is_half);
+            watched::written(texel, value.y, format.channels > 1, is_half);
+            watched::written(texel, value.z, format.channels > 2, is_half);
+            watched::written(texel, value.w, format.channels > 3, is_half);
+        }
+        __mt_watch(at, watched::writes);
     }
 
     __MT_FUNC float __mt_squared_step(sampler s, triple<float> at) const {
@@ -182,6 +201,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
 
     __MT_FUNC auto __mt_footprint(sampler s, triple<float> at, uint layer, triple<int> offset, bool linear) const {
         static_assert(Access == access::sample, "to sample this texture, declare it access::sample");
+        if constexpr (Layered) __mt_watch({0, 0, layer}, watched::samples);
         layer = Layered && layer >= __mt_image->depth ? __mt_image->depth - 1 : layer;
         return footprint<__mt_wide, Axes>(__mt_described(), s.__mt_state, at.along, offset.along, layer, linear);
     }
