@@ -6,7 +6,7 @@
 
 enum Tagged : uint { unset_value, non_finite_value };
 
-constexpr uint variable_bits = 12;  // of an unset value's tag, below the place where it was first used
+constexpr uint variable_bits = 12;  // of an unset value's tag, below 1 more than the place of its first use
 constexpr uint thread_bits = 10;    // of a non-finite value's tag, below the operation's number
 
 // What an operation was given when it last went wrong in a thread.
@@ -44,7 +44,7 @@ static void on_tag(uint kind, uint tag, const char* address, uint place) {
     if (address && launch.objects[target].space != device && launch.objects[target].space != texture) return;
     const uint number = kind == unset_value ? tag % (1 << variable_bits) : tag >> thread_bits;
     if (!number || (kind == non_finite_value && number > launch.operation_count)) return;
-    const uint first_use = kind == unset_value && tag >> variable_bits ? tag >> variable_bits : place;
+    const uint first_use = kind == unset_value && tag >> variable_bits ? (tag >> variable_bits) - 1 : place;
     Event& event = kind == unset_value ? note(unset_variable, -1, first_use, number) : note(non_finite, -1, 0, number);
     if (event.count > 1) return;
     event.target = target, event.offset = offset, event.detail = place;

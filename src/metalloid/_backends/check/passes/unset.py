@@ -1,6 +1,6 @@
 """Follows the values of local variables that were never set, to a branch, an address, a buffer or a texture.
 
-A tag is the variable's number, and above that the place of the first arithmetic on it, which is the line to blame.
+A tag is the variable's number, and above that 1 more than the place of the first arithmetic on it: the line to blame.
 """
 
 from collections import defaultdict
@@ -66,7 +66,7 @@ class UnsetValues(Shadows):
             *lines,
             f"{name}.less = sub i32 {tag}, 1",
             f"{name}.is = icmp ult i32 {name}.less, {MAX_VARIABLES}",
-            f"{name} = or i32 {tag}, {self.flow.place(instruction) * (MAX_VARIABLES + 1)}",
+            f"{name} = or i32 {tag}, {(self.flow.place(instruction) + 1) * (MAX_VARIABLES + 1)}",
             f"select i1 {name}.is, i32 {name}, i32 {tag}",
         ]
 
