@@ -1,5 +1,6 @@
 """The checker's pipeline: from a kernel to machine code that reports all it does to the hooks of hooks.h."""
 
+from functools import cache
 from pathlib import Path
 
 from metalloid._backends.block import Layout, Variant
@@ -50,15 +51,16 @@ PIPELINE: tuple[Pass[CheckBuild], ...] = (
 
 _GLUE = Path(__file__).with_name("entry.cpp")
 # The time goes to the hooks, so more optimising would only slow the build. One core needs no real atomics.
-_FINISH = (
-    "sroa",
-    "always_inliner",
-    "ipsccp",
-    "simplify_cfg",
-    "global_dead_code_eliminate",
-    "sroa",
-    "lower_atomic",
-)
+_FINISH = ("always_inliner", "ipsccp", "simplify_cfg", "global_dead_code_eliminate", "sroa", "lower_atomic")
+
+
+@cache
+def _glue(processor: Processor) -> str:
+    """Simplified once, since a kernel inlines its tests of tags hundreds of times."""
+    target = processor.machine()
+    return str(
+        llvm.run_passes(llvm.link(target, load_glue(_GLUE)), target, "always_inliner", "sroa", "simplify_cfg")
+    )
 
 
 def generate(entry: Entry, variant: Variant, processor: Processor) -> tuple[Facts, bytes]:
@@ -74,7 +76,7 @@ def generate(entry: Entry, variant: Variant, processor: Processor) -> tuple[Fact
         check_tables=CheckTables(places=[(entry.signature.file, entry.signature.line)]),
     )
     drop_convergence(run_pipeline("check", PIPELINE, build).module)
-    modules = str(build.module), load_glue(_GLUE), constants(resumable=bool(build.operations))
+    modules = str(build.module), _glue(processor), constants(resumable=bool(build.operations))
     linked = llvm.run_passes(processor.linked(*modules, exports=EXPORTS), build.target, *_FINISH)
     kinds = [operation & KIND_MASK for operation in build.operations]
     return Facts(build.check_tables, kinds, build.frame_bytes), bytes(build.target.emit_object(linked))

@@ -6,6 +6,8 @@ import math
 import operator
 import struct
 
+import numpy as np
+
 from metalloid._util import ceil_div
 
 from .records import LOOP_BOUND, Event, Mistake
@@ -25,7 +27,8 @@ _NAN_FIXES = {
 
 
 def _shown(value: float) -> str:
-    return "NaN" if math.isnan(value) else f"{value:.7g}"
+    """With enough digits to tell it from its neighbours, as 1.0000001 must be from 1."""
+    return "NaN" if math.isnan(value) else str(np.float32(value)).removesuffix(".0")
 
 
 class WrongValues(Wording):

@@ -45,6 +45,9 @@ class Flow:
         self._guarded = build.guarded[function.name]
         self.definitions = function.definitions()
         self.accesses = list(accesses(function, build.module))
+        self.loads = {
+            id(each.instruction): each for each in self.accesses if each.instruction.opcode == "load"
+        }
         self._places: dict[str, int] = {}
         self._before: dict[int, list[str]] = defaultdict(list)
         self._after: dict[int, list[str]] = defaultdict(list)

@@ -27,7 +27,7 @@ from .literals import narrowed_literal
 OWN = "mt.own"  # a branch that the user wrote
 ASSIGNED = "mt.assigned"  # a store of a number, and not a piece of the copy of a struct
 SIGNED = "mt.signed"
-INTERNAL = "mt.internal"  # how our library unpacks or filters a texel
+INTERNAL = "mt.internal"  # how our library computes a function, or unpacks or filters a texel
 UNSET = "mt.unset"  # gives a variable zeros in place of a value. It holds the variable's number
 
 RESULT = "__mt_check_result."  # then a type: (result, number of the function's name, arguments...)
@@ -40,6 +40,7 @@ _GARBAGE = "__mt_check_garbage"
 _PURE = "nounwind willreturn memory(none)"
 _LIBRARY = re.compile(r"_ZN[KH]?5metal4__mt(?:(4math|8textures|7watched)(\d+)(\w+)|11(bfloat_bits))")
 _NOT_COMPUTING = ("select", "insert_bits", "bits_of", "from_bits")  # these may ignore what they are given
+_ARITHMETIC = CASTS | INTEGER_ARITHMETIC
 _HALF_INFINITIES = {"0xH7C00": 1, "0xHFC00": -1}
 
 
@@ -109,48 +110,34 @@ class _Marker:
         return bool(types) and all(map(_is_number, types))
 
     def mark(self, function: Function) -> None:
-        if self._is_scalar_math(function.name):
+        if self._is_scalar_math(function.name):  # its callers get the result as a whole
+            function.rewrite(lambda each: [self._marked(each, INTERNAL)] if _computes_real(each) else None)
             return
-        is_users, is_internal = (
-            function.debug_node is not None,
-            self._library_name(function.name)[0] == "textures",
-        )
-
-        def edit(instruction: Instruction) -> Iterator[str]:
-            if is_users and "0xH" in instruction and instruction.opcode != "phi":
-                *literals, instruction = instructions(*self._with_literals(instruction))
-                yield from literals
-            opcode, (space, name) = instruction.opcode, self._library_name(instruction.callee)
-            if space == "watched" and instruction.type == "void" and name != "written":
-                yield self._watched(name, instruction)
-            elif is_internal and (
-                opcode in CASTS | FLOAT_ARITHMETIC | INTEGER_ARITHMETIC or instruction.calls("llvm.")
-            ):
-                yield self._marked(instruction, INTERNAL)
-            elif (
-                not is_internal and self._is_scalar_math(instruction.callee) and _is_number(instruction.type)
-            ):
-                yield instruction.renamed(inner := f"{instruction.result}.inner")
-                yield self._result(
-                    instruction,
-                    str(instruction.result),
-                    instruction.type,
-                    inner,
-                    name,
-                    *map(str, instruction.operands),
-                )
-            elif opcode == "store":
-                yield self._marked(instruction, ASSIGNED)
-            elif opcode in ("add", "sub", "mul") and "nsw" in instruction.flags:
-                yield self._marked(instruction, SIGNED)
-            else:
-                yield (
-                    self._marked(instruction, OWN) if is_users and opcode in ("br", "switch") else instruction
-                )
-
+        is_users = function.debug_node is not None
         if is_users:
             self._give_garbage(function)
-        function.rewrite(edit)
+            function.rewrite(self._with_literals)
+        is_internal = self._library_name(function.name)[0] == "textures"
+        function.rewrite(lambda each: self._marks_for(each, is_users=is_users, is_internal=is_internal))
+
+    def _marks_for(self, instruction: Instruction, *, is_users: bool, is_internal: bool) -> list[str] | None:
+        opcode, (space, name) = instruction.opcode, self._library_name(instruction.callee)
+        if space == "watched" and name != "written":
+            return [self._watched(name, instruction)]
+        if is_internal:
+            is_work = opcode in _ARITHMETIC or opcode == "load" or _computes_real(instruction)
+            return [self._marked(instruction, INTERNAL)] if is_work else None
+        if space == "math" and self._is_scalar_math(instruction.callee) and _is_number(instruction.type):
+            result, given = str(instruction.result), map(str, instruction.operands)
+            return [
+                instruction.renamed(f"{result}.inner"),
+                self._result(instruction, result, instruction.type, f"{result}.inner", name, *given),
+            ]
+        if opcode == "store":
+            return [self._marked(instruction, ASSIGNED)]
+        if opcode in ("add", "sub", "mul") and "nsw" in instruction.flags:
+            return [self._marked(instruction, SIGNED)]
+        return [self._marked(instruction, OWN)] if is_users and opcode in ("br", "switch") else None
 
     def _marked(self, instruction: Instruction, kind: str) -> str:
         return f"{instruction}, !{kind} {self._node}"
@@ -172,7 +159,8 @@ class _Marker:
 
     def _with_literals(self, instruction: Instruction) -> Iterator[str]:
         """clang itself narrows `half(70000.f)`, and leaves an infinity like one that was written."""
-        for constant in _HALF_INFINITIES.keys() & {operand.value for operand in instruction.operands}:
+        operands = instruction.operands if "0xH" in instruction and instruction.opcode != "phi" else []
+        for constant in _HALF_INFINITIES.keys() & {operand.value for operand in operands}:
             position = source_position(self._module, instruction)
             if literal := narrowed_literal(self._build.entry.compilation, position):
                 name, value = f"%literal.{next(self._build.numbers)}", _HALF_INFINITIES[constant] * literal
@@ -217,3 +205,7 @@ class _Marker:
 
 def _is_number(type_: str) -> bool:
     return type_ in ("half", "float") or integer_bits(type_) is not None
+
+
+def _computes_real(instruction: Instruction) -> bool:
+    return instruction.opcode in FLOAT_ARITHMETIC or (instruction.calls("llvm.") and bool(instruction.result))

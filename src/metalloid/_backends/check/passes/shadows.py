@@ -21,6 +21,7 @@ from metalloid._msl.passes.symbols import BALLOT, KIND_MASK, MATRIX, SIMD_CALL
 from metalloid._util import ceil_div
 
 from .flow import THREADGROUP, Flow, contents, reached
+from .marks import INTERNAL, has_mark
 
 _MAX_STACK_BYTES = 96 << 10  # of one kind of shadow, for all of a kernel's local memory
 _WIDEST_STORE = 16  # cells
@@ -94,38 +95,34 @@ class Shadows(ABC):
         return None if region == THREADGROUP and self.shared_as is None else region
 
     def add(self) -> None:
-        flow = self.flow
-        loads = {id(each.instruction): each for each in flow.accesses if each.instruction.opcode == "load"}
-        rules = {
-            name: rule
-            for name, each in flow.definitions.items()
-            if (rule := self._load(loads[id(each)]) if id(each) in loads else self._rule(each))
-        }
-        inputs = defaultdict(list, {name: list(rule.inputs) for name, rule in rules.items()})
-        sources = {name for name, rule in rules.items() if rule.is_source}
-        writes = [
-            (access, region) for access in flow.accesses if access.writes and (region := self.region(access))
-        ]
+        flow, sinks = self.flow, list(self.sinks())
+        writes = [(each, region) for each in flow.accesses if each.writes and (region := self.region(each))]
+        inputs: dict[str, list[str]] = defaultdict(list)
+        sources: set[str] = set()
         for access, region in writes:
             inputs[contents(region)] += flow.stored(access) if access.kind == "write" else []
             sources |= {contents(region)} if self.filled_with(access.instruction) else set()
+        rules: dict[str, Rule] = {}
         users = defaultdict(list)
-        for name, values in inputs.items():
-            for value in values:
+
+        def look_behind(name: str) -> list[str]:
+            if name in flow.definitions and (rule := self._rule(flow.definitions[name])):
+                rules[name], inputs[name] = rule, list(rule.inputs)
+                sources.update([name] * rule.is_source)
+            for value in inputs[name]:
                 users[value].append(name)
+            return inputs[name]
+
+        reached((value for sink in sinks for value in sink.values), look_behind)
         tagged = reached(sources, users.__getitem__)
-        sinks = [
-            each
-            for each in self.sinks()
-            if (all if each.needs_all else any)(v in tagged for v in each.values)
-        ]
+        sinks = [each for each in sinks if (all if each.needs_all else any)(v in tagged for v in each.values)]
         wanted = (value for sink in sinks for value in sink.values if value in tagged)
         self._live = reached(wanted, lambda name: tagged.intersection(inputs[name]))
         self._make_room({region for _, region in writes if contents(region) in self._live})
-        for name, rule in rules.items():
+        for name, instruction in flow.definitions.items():
             if name in self._live:
-                *lines, last = rule.write()
-                flow.after(flow.definitions[name], *lines, f"{self.of(name)} = {last}")
+                *lines, last = rules[name].write()
+                flow.after(instruction, *lines, f"{self.of(name)} = {last}")
         for access, region in writes:
             if contents(region) in self._live:
                 flow.after(access.instruction, *self._write(access, region))
@@ -133,14 +130,17 @@ class Shadows(ABC):
             flow.before(sink.at, *sink.write())
 
     def _rule(self, instruction: Instruction) -> Rule | None:
-        values = [operand.value for operand in instruction.operands]
+        if has_mark(instruction, INTERNAL):
+            return None
+        if instruction.opcode == "load":
+            return self._load(self.flow.loads[id(instruction)])
         if instruction.opcode == "phi":
 
             def merge() -> list[str]:
                 pairs = (f"[ {self.of(value)}, %{label} ]" for value, label in instruction.incoming)
                 return [f"phi {self.type} {', '.join(pairs)}"]
 
-            return Rule(values, merge)
+            return Rule([value for value, _ in instruction.incoming], merge)
         if instruction.opcode == "extractvalue":
             return self.same_as(member) if (member := self.flow.member(instruction)) else None
         if self.shared_as is not None and simd_kind(instruction) not in (None, BALLOT, MATRIX):

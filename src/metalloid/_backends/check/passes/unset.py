@@ -12,7 +12,7 @@ from metalloid._msl.ir.instruction import CASTS, FLOAT_ARITHMETIC, INTEGER_ARITH
 from metalloid._msl.passes.symbols import MATRIX
 
 from .flow import THREADGROUP
-from .marks import ASSIGNED, INTERNAL, MAX_VARIABLES, OWN, RESULT, has_mark, unset_variable
+from .marks import ASSIGNED, MAX_VARIABLES, OWN, RESULT, UNSET, has_mark, unset_variable
 from .shadows import Rule, Shadows, Sink, simd_kind
 
 _ARITHMETIC = INTEGER_ARITHMETIC | FLOAT_ARITHMETIC | {"fneg", "icmp", "fcmp"}
@@ -31,7 +31,7 @@ class UnsetValues(Shadows):
             return Rule([], lambda: [f"or i32 {variable}, 0"], is_source=True)
         # SROA packs and unpacks the members of a union, of which only some need be set.
         is_packing = ".sroa." in str(instruction.result) and opcode in ("trunc", "lshr", "and")
-        if is_packing or has_mark(instruction, INTERNAL) or self._makes_room_for_bits(instruction):
+        if is_packing or self._makes_room_for_bits(instruction):
             return None
         if opcode in CASTS or opcode == "freeze":
             return self.same_as(values[0])
@@ -93,6 +93,8 @@ class UnsetValues(Shadows):
 
     def sinks(self) -> Iterator[Sink]:
         flow = self.flow
+        if not any(UNSET in instruction for instruction in flow.function):
+            return
         for instruction in flow.function:
             if instruction.opcode in ("br", "switch") and instruction.operands and has_mark(instruction, OWN):
                 yield from (
