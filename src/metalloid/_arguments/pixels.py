@@ -11,6 +11,7 @@ from metalloid._formats import FORMATS, Format
 
 from .dtypes import Shape
 from .host import contiguous, converted, inferred
+from .images import decoded, is_pillow_image
 from .wording import counted, describe, quoted, suggestion
 
 # For each kind, its axes in NumPy's order with Metal's limit on each.
@@ -31,7 +32,6 @@ _USUAL_ENCODINGS = {
     "float16": "16float",
     "float32": "32float",
 }
-_PLAIN_MODES = ("1", "L", "LA", "RGB", "RGBA", "I", "F")  # Pillow's, whose numbers need no decoding
 
 
 class Geometry(NamedTuple):
@@ -124,7 +124,7 @@ def _check_channels(given: int, format_: Format, caller: str) -> None:
 
 def host_pixels(data: Any, format_: Format | None, caller: str) -> NDArray[Any]:
     """`data` as numbers: in the format's dtype, if there is a format."""
-    if _is_pillow_image(data):
+    if is_pillow_image(data):
         data = _decoded(data, format_)
     elif isinstance(data, str) or hasattr(data, "__fspath__"):
         raise ArgumentError(f"{caller}: the data is a path. Open it first, with PIL.Image.open() or imageio.")
@@ -160,18 +160,10 @@ def _full(format_: Format) -> int:
     return int(np.iinfo(format_.dtype).max) if format_.is_normalised else 1
 
 
-def _is_pillow_image(data: object) -> bool:
-    return all(hasattr(data, name) for name in ("mode", "convert", "getbands"))
-
-
 def _decoded(image: Any, format_: Format | None) -> NDArray[Any]:
-    if image.mode not in _PLAIN_MODES and not image.mode.startswith("I;16"):
-        has_alpha = "transparency" in image.info or image.mode in ("PA", "La", "RGBa")
-        has_alpha = has_alpha or getattr(image.palette, "mode", "") == "RGBA"
-        image = image.convert("LA" if image.mode == "La" else "RGBA" if has_alpha else "RGB")
-    pixels = np.asarray(image)
-    if format_ is not None and format_.order == "bgra" and image.mode.startswith("RGB"):
-        return pixels[..., [2, 1, 0, 3][: len(image.mode)]]
+    pixels = decoded(image, most_channels=format_.channels if format_ else 4)
+    if format_ is not None and format_.order == "bgra" and pixels.ndim > 2 and pixels.shape[2] > 2:
+        return pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
     return pixels
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from metalloid._arguments.images import decoded
 from metalloid._arguments.pixels import host_pixels
 from metalloid._errors import ArgumentError
 
@@ -58,7 +59,7 @@ def load(path: Path) -> Loaded:
 
 
 def _load_image(path: Path) -> NDArray[Any]:
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from PIL import Image, UnidentifiedImageError
 
     try:
         image = Image.open(path)
@@ -70,8 +71,8 @@ def _load_image(path: Path) -> NDArray[Any]:
     with image:
         if getattr(image, "is_animated", False):
             note(f"{path} has several frames, and only the first is used.")
-        upright = ImageOps.exif_transpose(image)
-        return host_pixels(upright.convert("L") if upright.mode == "1" else upright, None, str(path))
+        pixels = decoded(image, is_upright=True)
+        return host_pixels(pixels * np.uint8(255) if pixels.dtype == bool else pixels, None, str(path))
 
 
 def is_image_path(path: Path) -> bool:
