@@ -228,12 +228,13 @@ class Device:
 
         draw(self, vertex, fragment, target, vertices, primitive, vertex_args, fragment_args, unsupported)
 
-    def record(self, optimize: bool = True) -> AbstractContextManager[Graph]:
+    def record(self, optimize: bool = True, *, merge: bool = True) -> AbstractContextManager[Graph]:
         """`with dev.record() as graph:` records this thread's work on this device instead of running it.
 
-        New arrays are still made, and filled, at once.
+        New arrays are still made, and filled, at once. With `merge=False` each dispatch stays a launch, with its
+        optimised code, so that a profile can time it.
         """
-        return record(self, optimize)
+        return record(self, optimize, merge)
 
     def wait(self) -> None:
         """Waits for everything submitted, and raises what failed."""

@@ -32,8 +32,8 @@ class Graph:
 
     __module__ = "metalloid"
 
-    def __init__(self, recording: Recording, optimize: bool) -> None:
-        self._recording, self._optimize = recording, optimize
+    def __init__(self, recording: Recording, optimize: bool, merge: bool = True) -> None:
+        self._recording, self._optimize, self._merge = recording, optimize, merge
         self._replay: Replay | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
         self._last_run: tuple[int, dict[Hashable, int]] | None = (
@@ -69,7 +69,7 @@ class Graph:
 
         replay = self._replay or self._ready("graph.run()")
         if OBSERVERS:
-            replay = recording.device._backend.queue.replaying(replay)
+            replay = recording.device._backend.queue.replaying(replay, self.explain)
         variables = self._packed_variables() if recording.variables else {}
         with self._lock:
             if not recording.counters:
@@ -97,7 +97,7 @@ class Graph:
         recording, backend = self._recording, self._recording.device._backend
         if recording_on(recording.device):
             raise ArgumentError("graph.tune(): it cannot be recorded. Call it outside the `with` block.")
-        if not (self._optimize and backend.merging and recording.commands):
+        if not (self._optimize and self._merge and backend.merging and recording.commands):
             why = (
                 "it was recorded with optimize=False"
                 if backend.merging
@@ -136,9 +136,10 @@ class Graph:
         recorded, backend = tuple(self._recording.commands), self._recording.device._backend
         if not self._optimize:
             return backend.replay(recorded, optimize=False)
+        from ._optimize.choices import Choices
         from ._optimize.replay import PlannedReplay
 
-        return PlannedReplay(recorded, backend)
+        return PlannedReplay(recorded, backend, None if self._merge else Choices(merge=False))
 
     def _ready(self, caller: str) -> Replay:
         if self._why_unusable:
@@ -171,9 +172,9 @@ class Graph:
 
 
 @contextmanager
-def record(device: Device, optimize: bool) -> Iterator[Graph]:
+def record(device: Device, optimize: bool, merge: bool) -> Iterator[Graph]:
     recording = Recording(device)
-    graph = Graph(recording, optimize)
+    graph = Graph(recording, optimize, merge)
     try:
         recording.open()
         yield graph

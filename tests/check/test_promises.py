@@ -33,7 +33,8 @@ kernel void rows(const device float* in, device float* out, constant uint& width
     for (uint x = local.x; x < width; x += 256) s += in[(g.x + g.y) * width + x];
     if (local.x == 0) out[g.x + g.y] = s;
 }
-kernel void layers(texture2d_array<float> in, texture2d_array<float, access::write> out, constant uint2& by, uint3 p GRID) {
+kernel void layers(texture2d_array<float> in, texture2d_array<float, access::write> out,
+                   constant uint2& by, uint3 p GRID) {
     float4 c = in.read(p.xy, p.z + by.x);  // read
     c += in.sample(sampler(), float2(0), by.y);  // sample
     out.write(c, p.xy, p.z);

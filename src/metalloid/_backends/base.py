@@ -137,8 +137,8 @@ class Queue(ABC):
         """Sends a launch that has been filled in. The rest only says what it stands for."""
         prepared.launch(launch)
 
-    def replaying(self, replay: Replay) -> Replay:
-        """What to call for one run of a graph."""
+    def replaying(self, replay: Replay, explain: Callable[[], str]) -> Replay:
+        """What to call for one run of a graph, which `explain` describes."""
         return replay
 
     @abstractmethod

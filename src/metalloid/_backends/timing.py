@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from metalloid._msl.compiler import Entry
+
     from .base import Backend, PreparedLaunch, Replay
 
 
@@ -40,6 +42,7 @@ class Work(NamedTuple):
     nbytes: int | None = None  # moved, so a copy within the device counts each twice
     members: tuple[tuple[str, int], ...] = ()  # of a merged launch, with their dispatches
     dispatch: Dispatch | None = None  # if its bytes may yet be found out
+    entries: tuple[Entry, ...] = ()  # the kernels that it runs
 
 
 class Laps(NamedTuple):
@@ -148,12 +151,13 @@ def native_clock() -> tuple[float, float]:
 def work_of(launch: Launch) -> Work:
     match launch:
         case (Tiled() | Wavefront() as merged) | Dispatch(merged=Merged() as merged):
-            return Work("call", merged.title, members=tuple(merged.members.items()))
+            entries = tuple(dict.fromkeys(stage.entry for stage in merged.stages))
+            return Work("call", merged.title, members=tuple(merged.members.items()), entries=entries)
         case Dispatch():
             name = launch.entry.signature.name
             if not all(isinstance(each, Region | Value) and not each.held for each in launch.bindings):
-                return Work("call", name)
-            return Work("call", name, dispatch=_without_memory(launch))
+                return Work("call", name, entries=(launch.entry,))
+            return Work("call", name, dispatch=_without_memory(launch), entries=(launch.entry,))
         case Draw(pipeline):
             return Work("call", f"draw {pipeline.vertex.function.name}, {pipeline.fragment.function.name}")
         case Fill():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -31,31 +32,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=("ir", *_BACKEND_THAT_EMITS),
         help="print LLVM IR, NVIDIA's PTX or this CPU's assembly instead; none needs a GPU",
     )
+    parser.add_argument(
+        "--lines",
+        action="store_true",
+        help="print the source with each line's count of instructions, for the device or for what --emit names",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     compilation = _compile(arguments)
     names = _chosen_kernels(compilation, arguments.kernel)
-    if arguments.emit:
-        if not names:
-            raise mt.ArgumentError(f"There is no kernel in {', '.join(arguments.files)} to emit.")
+    if (arguments.emit or arguments.lines) and not names:
+        verb = "count" if arguments.lines else "emit"
+        raise mt.ArgumentError(f"There is no kernel in {', '.join(arguments.files)} to {verb}.")
+    if arguments.emit and not arguments.lines:
         for name in names:
             print(_listing(compilation.entry(name), arguments.emit))
         return 0
 
-    dev = mt.device(arguments.device)
+    if arguments.lines:
+        describe = partial(_count_lines, device=_counted_device(arguments))
+    else:
+        describe = partial(_describe_kernel, dev=mt.device(arguments.device))
     sections, status = [] if names else ["No kernels."], 0
     for name in names:
         try:
-            sections.append(_describe_kernel(compilation.entry(name), dev))
+            sections.append(describe(compilation.entry(name)))
         except mt.CompileError as error:
             if len(names) == 1:
                 raise
             sections.append(f"kernel {name} cannot be built:\n{textwrap.indent(str(error), '  ')}")
             status = 1
-    if not arguments.kernel:
+    if not arguments.kernel and not arguments.lines:
         sections += map(_describe_function, compilation.stage_functions.values())
-    sections += [_describe_struct(struct) for struct in compilation.structs.values()]
+    if not arguments.lines:
+        sections += map(_describe_struct, compilation.structs.values())
     print("\n\n".join(sections))
     return status
 
@@ -86,6 +97,28 @@ def _listing(entry: Entry, form: str) -> str:
         return entry.ir()
     listing: str = import_module(f"metalloid._backends.{_BACKEND_THAT_EMITS[form]}.codegen").listing(entry)
     return listing
+
+
+def _counted_device(arguments: argparse.Namespace) -> str:
+    if arguments.emit == "ir":
+        raise mt.ArgumentError(
+            "--lines counts a target's instructions. Pass --emit ptx or asm, or leave it out."
+        )
+    if arguments.emit:
+        return _BACKEND_THAT_EMITS[arguments.emit]
+    return "cuda" if arguments.device == "cuda" else mt.device(arguments.device).name
+
+
+def _count_lines(entry: Entry, device: str) -> str:
+    from metalloid._backends.line_costs import line_costs
+
+    costs = line_costs(entry, device)
+    lines = [f"kernel {entry.signature.name}: {costs.total:,} instructions {costs.target}"]
+    for file, rows in costs.files():
+        lines.append(f"  count  line  {file}")
+        lines += (f"{count or '':>7} {number or '':>5}  {text}".rstrip() for number, count, text in rows)
+    lines += (f"{count:>7}        ({what})" for count, what in costs.elsewhere())
+    return "\n".join(lines)
 
 
 def _describe_kernel(entry: Entry, dev: mt.Device) -> str:

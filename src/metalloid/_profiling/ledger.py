@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from metalloid._backends.base import Replay
 from metalloid._backends.timing import Laps, Stopwatch, Work
 
 from .records import Record, Span, between, device_seconds
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from .queue import ProfiledQueue
 
 MAX_EVENTS = 100_000  # of each sort: submissions, launches in replays, waits and compiles
+MAX_GRAPHS = 32  # that are explained
 _MAX_PENDING = 4096
 _KEPT_PENDING = 256  # since a wait may yet be for one of the latest
 _SMALL_READ_BYTES = 64 << 10  # takes less time than its round trip
@@ -35,6 +38,8 @@ class Ledger:
         self.waits: list[Span] = []
         self.compiles: list[Span] = []
         self.omitted = 0
+        self.graphs: Counter[str] = Counter()  # the runs of each, by its explanation
+        self._explained: WeakKeyDictionary[Replay, str] = WeakKeyDictionary()
         self.threads: dict[int, str] = {}
         self.stopwatches: dict[str, Stopwatch] = {}
         self.tallies: dict[tuple[str, str, str], Tally] = {}  # by device, kind and name
@@ -56,6 +61,13 @@ class Ledger:
                 return
             batch, self._pending = self._pending[:-_KEPT_PENDING], self._pending[-_KEPT_PENDING:]
         self._settle(batch)
+
+    def add_graph(self, replay: Replay, explain: Callable[[], str]) -> None:
+        """It is explained at its first run, since keeping it until the end would keep its arrays."""
+        if replay not in self._explained:
+            self._explained[replay] = explain() if len(self.graphs) < MAX_GRAPHS else ""
+        with self._lock:
+            self.graphs[self._explained[replay]] += 1
 
     def add_wait(self, span: Span) -> None:
         self._add_span("wait", self.waits, span)

@@ -1,18 +1,22 @@
 """Renders a profile as HTML. It has no script, which notebooks would strip, and every name in it is escaped."""
 
-import html
-import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from string import Template
 
+from metalloid._arguments.wording import counted
+from metalloid._errors import Error
+
+from .ledger import MAX_GRAPHS
 from .summary import Summary
-from .timeline import Event, timeline
-from .units import duration, printable
+from .timeline import timeline
+from .tracks import Drawing, escaped
+from .units import duration
 
 _MAX_ROWS = 24
-_MAX_BARS = 4000  # on one track; beyond that, neighbours share one
+_MAX_LISTINGS = 3
+_COLOURS = 10  # as in page.css
+_LEGEND = {"pause": "pause, shortened"}
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
@@ -29,27 +33,35 @@ def page(summary: Summary) -> str:
 
 
 def fragment(summary: Summary) -> str:
-    tracks, seconds = timeline(summary.ledger), summary.seconds
-    categories = dict.fromkeys(event.category for events in tracks.values() for event in events)
+    tracks = timeline(summary.ledger)
+    slowest = list(dict.fromkeys(usage._tally.name for usage in summary.kernels.values()))[:_COLOURS]
+    colours = {name: f"kernel{number}" for number, name in enumerate(slowest)}
+    drawing = Drawing(tracks, summary.seconds, colours)
+    rows = list(drawing.rows())
+    events = (event for events in tracks.values() for event in events)
+    categories = dict.fromkeys(each.category for each in events if each.category != "kernel")
+    categories |= {"pause": None} if drawing.pauses else {}
     compiles = sorted(summary.compiles, key=lambda each: -each.seconds)[:_MAX_ROWS]
     compile_rows = [["what", "time"], *([each.name, duration(each.seconds)] for each in compiles)]
-    tables = {
-        "On the device": summary.usage_rows(_MAX_ROWS),
-        "Each submission": summary.stage_rows(),
-        "Compiling": compile_rows if compiles else [],
-    }
+    sections = (
+        *_slowest_lines(summary),
+        *_graphs(summary),
+        _table("Each submission", summary.stage_rows()),
+        _table("Compiling", compile_rows if compiles else []),
+    )
     return Template(_resource("page.html")).substitute(
         style=_resource("page.css"),
-        heading=_text(summary.heading()),
-        finding=_text(summary.verdict.finding),
-        next_step=_text(summary.verdict.next_step),
+        heading=escaped(summary.heading()),
+        finding=escaped(summary.verdict.finding),
+        next_step=escaped(summary.verdict.next_step),
         breakdown="".join(_breakdown(summary)),
-        legend=" ".join(f'<b><i class="{category}"></i>{category}</b>' for category in categories),
-        track_names="".join(f"<div>{_text(f'{track.owner}: {track.name}')}</div>" for track in tracks),
-        axis="".join(_ticks(seconds)),
-        tracks="\n".join(f"<div>{''.join(_bars(events, seconds))}</div>" for events in tracks.values()),
-        tables="\n".join(_table(title, rows) for title, rows in tables.items() if rows),
-        notes="<br>".join(map(_text, summary.notes())),
+        usages=_table("On the device", summary.usage_rows(_MAX_ROWS), _usage_bars(summary, colours)),
+        legend=" ".join(f'<b><i class="{each}"></i>{_LEGEND.get(each, each)}</b>' for each in categories),
+        track_names="".join(f'<div title="{label}">{label}</div>' for label, _ in rows),
+        axis="".join(drawing.axis()),
+        tracks="\n".join(f"<div>{bars}</div>" for _, bars in rows),
+        sections="\n".join(sections),
+        notes="<br>".join(map(escaped, summary.notes())),
     )
 
 
@@ -57,61 +69,79 @@ def _resource(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
 
 
-def _text(text: str) -> str:
-    return html.escape(printable(text))
+def _bar(colour: str, share: float) -> str:
+    return f'<div class="bar {colour}" style="width:{share:.2%}"></div>' if share else ""
 
 
 def _breakdown(summary: Summary) -> Iterator[str]:
     causes = summary.breakdown()
     longest = max(causes.values()) or 1.0
     for label, seconds in causes.items():
-        bar = (
-            f'<div class="{label.split()[0]}" style="width:{seconds / longest:.2%}"></div>' if seconds else ""
-        )
+        bar = _bar(label.split()[0], seconds / longest)
         yield f"<tr><td>{label}</td><td>{duration(seconds)}</td><td>{bar}</td></tr>"
 
 
-def _table(title: str, rows: Sequence[Sequence[str]]) -> str:
-    lines = (
-        "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in row)
-        for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
-    )
-    return f'<h2>{title}</h2><div class="wide"><table><tr>{"</tr><tr>".join(lines)}</tr></table></div>'
+def _usage_bars(summary: Summary, colours: Mapping[str, str]) -> list[str]:
+    tallies = [usage._tally for usage in summary.usages[:_MAX_ROWS]]
+    longest = max((tally.seconds for tally in tallies), default=0.0) or 1.0
+    return [
+        _bar(colours.get(each.name, "kernel") if each.is_kernel else "copy", each.seconds / longest)
+        for each in tallies
+    ]
 
 
-def _ticks(seconds: float) -> Iterator[str]:
-    """Round times, each shown from the zoom at which there is room for it."""
-    if seconds <= 0:
-        return
-    power = 10 ** math.floor(math.log10(seconds / 8))
-    step = next(power * factor for factor in (1, 2, 5, 10) if seconds / (power * factor) <= 8) / 100
-    unit, name = (1.0, "s") if seconds >= 2 else (1e-3, "ms") if seconds >= 2e-3 else (1e-6, "us")
-    for number in range(math.ceil(seconds / step)):
-        zoom = 100 if number % 10 else 10 if number % 100 else 1
-        left = number * step / seconds
-        yield f'<span class="from{zoom}" style="left:{left:.4%}">{number * step / unit:g} {name}</span>'
+def _table(title: str, rows: Sequence[Sequence[str]], bars: Sequence[str] = ()) -> str:
+    """The first row is the heading. Any bars come after the names."""
+    lines = []
+    for number, row in enumerate(rows):
+        tag = "td" if number else "th"
+        cells = [f"<{tag}>{escaped(cell)}</{tag}>" for cell in row]
+        if bars:
+            cells.insert(
+                1, f'<{tag} class="bars">{"".join(bars[number - 1 : number]) if number else ""}</{tag}>'
+            )
+        lines.append(f"<tr>{''.join(cells)}</tr>")
+    return f'<h2>{title}</h2><div class="wide"><table>{"".join(lines)}</table></div>' if rows else ""
 
 
-def _bars(events: Sequence[Event], seconds: float) -> Iterator[str]:
-    finest = 0.0 if len(events) <= _MAX_BARS else 2 * (events[-1].end - events[0].start) / _MAX_BARS
-    group: list[Event] = []
-    for event in events:
-        if group and event.end - group[0].start >= finest:
-            yield _bar(group, seconds)
-            group = []
-        group.append(event)
-    if group:
-        yield _bar(group, seconds)
+def _slowest_lines(summary: Summary) -> Iterator[str]:
+    """Of each of its kernels, if the slowest launch is a merged one."""
+    from metalloid._backends.line_costs import line_costs
+
+    slowest = next((usage for usage in summary.kernels.values() if usage._tally.entries), None)
+    for entry in slowest._tally.entries[:_MAX_LISTINGS] if slowest else ():
+        assert slowest
+        yield f"<h2>Instructions by line: {escaped(entry.signature.name)}</h2>"
+        try:
+            costs = line_costs(entry, slowest.device)
+        except Error as error:  # a native Metal kernel may use what our compiler lacks
+            yield f'<p class="notes">They cannot be counted: {escaped(str(error).splitlines()[0])}</p>'
+            continue
+        others = "".join(f" {count:,} are {what}." for count, what in costs.elsewhere())
+        total = (
+            f"{costs.total:,} instructions {escaped(costs.target)}, each counted once however often it runs."
+        )
+        yield f'<p class="notes">{total}{others}</p>'
+        files = list(costs.files())
+        most = max((row.instructions for _, rows in files for row in rows), default=0) or 1
+        for file, rows in files:
+            cells = (
+                f"<tr><td>{_bar('kernel0', count / most)}</td><td>{count or ''}</td><td>{number or ''}</td>"
+                f"<td>{escaped(text)}</td></tr>"
+                for number, count, text in rows
+            )
+            heading = f"<tr><th></th><th>count</th><th>line</th><th>{escaped(file)}</th></tr>"
+            yield f'<div class="source"><table>{heading}{"".join(cells)}</table></div>'
 
 
-def _bar(group: Sequence[Event], seconds: float) -> str:
-    spent: Counter[tuple[str, str]] = Counter()
-    for event in group:
-        spent[event.category, event.name] += round((event.end - event.start) * 1e9)
-    category, name = spent.most_common(1)[0][0]
-    label = _text(name if len(group) == 1 else f"{len(group):,} events, mostly {name}")
-    left, width = group[0].start / seconds, (group[-1].end - group[0].start) / seconds
-    return (
-        f'<span class="{category}" style="left:{left:.4%};width:{width:.4%}" '
-        f'title="{label}: {duration(spent.total() * 1e-9)}">{label if width > 2e-4 else ""}</span>'
-    )
+def _graphs(summary: Summary) -> Iterator[str]:
+    graphs = summary.ledger.graphs
+    if graphs:
+        yield "<h2>Graphs</h2>"
+    for text, runs in graphs.items():
+        heading, *lines = (text or f"The graphs after the first {MAX_GRAPHS} are not explained").split("\n")
+        yield (
+            f"<details{' open' * (len(lines) <= _MAX_ROWS)}>"
+            f"<summary>{escaped(heading)}; {counted(runs, 'run')}</summary>"
+            f"<pre>{'<br>'.join(map(escaped, lines))}</pre></details>"
+        )

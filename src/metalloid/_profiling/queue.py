@@ -59,9 +59,11 @@ class ProfiledQueue(Queue):
                 work = works[launch] = work_of(whole)
         self._note(ledgers, returned, work, reading)
 
-    def replaying(self, replay: Replay) -> Replay:
-        began, ledgers = perf_counter(), self._recorder.ledgers
-        return _ProfiledReplay(self, ledgers, replay, began) if ledgers else replay
+    def replaying(self, replay: Replay, explain: Callable[[], str]) -> Replay:
+        ledgers = self._recorder.ledgers
+        for ledger in ledgers:
+            ledger.add_graph(replay, partial(self._recorder.apart, explain))
+        return _ProfiledReplay(self, ledgers, replay, perf_counter()) if ledgers else replay
 
     def write(self, target: Region, data: NDArray[np.uint8]) -> None:
         self._transfer(Work("write", "write", data.size), partial(self.backend.write, target, data))

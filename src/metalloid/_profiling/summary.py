@@ -64,22 +64,25 @@ class Summary:
 
     def heading(self) -> str:
         counts = self.ledger.counts
-        copies = sum(counts[kind] for kind in _COPIES)
+        copies = sum(usage.count for usage in self.copies.values())  # those of replays too
         parts = [
             counted(counts["call"], "call"),
             counted(counts["replay"], "replay"),
-            "1 copy" if copies == 1 else f"{copies} copies",
+            "1 copy" if copies == 1 else f"{copies:,} copies",
             counted(counts["wait"], "wait"),
             counted(counts["compile"], "compile step"),
         ]
         where = f" on {', '.join(self.ledger.stopwatches)}" if self.ledger.stopwatches else ""
         return f"{duration(self.seconds)}{where}: {', '.join(parts)}"
 
+    @cached_property
+    def usages(self) -> list[Usage]:
+        """Kernels and copies together, with the longest total first."""
+        return sorted([*self.kernels.values(), *self.copies.values()], key=lambda each: -each._tally.seconds)
+
     def usage_rows(self, most: int) -> list[list[str]]:
         """With a heading; empty if nothing ran."""
-        usages = sorted(
-            [*self.kernels.values(), *self.copies.values()], key=lambda each: -each._tally.seconds
-        )
+        usages = self.usages
         rows = [["kernel or [copy]", "count", "gpu total", "median", "spread", "rate", "copy rate"]]
         for usage in usages[:most]:
             name = printable(usage.name) if usage._tally.is_kernel else f"[{usage.name}]"

@@ -24,6 +24,7 @@ class _Share:
 class Tally:
     def __init__(self, backend: Backend, work: Work) -> None:
         self.backend, self.members = backend, work.members
+        self.name, self.entries = work.name, work.entries
         self.is_kernel = work.kind == "call"
         self.count = self.timed = 0
         self.seconds = 0.0
@@ -34,6 +35,7 @@ class Tally:
 
     def add(self, work: Work, count: int, seconds: float | None) -> None:
         timed = 0 if seconds is None else count
+        self.entries = self.entries or work.entries
         self.count += count
         self.timed += timed
         self.seconds += seconds or 0.0

@@ -1,6 +1,6 @@
 """The CPU's pipeline: from a kernel to machine code that runs its threads, a vector at a time where it can."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 from metalloid._backends.assertions import REPORT_SYMBOL
@@ -13,7 +13,8 @@ from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
 from metalloid._msl.passes.unroll import unroll_short_loops
-from metalloid._msl.toolchain.glue import constants, drop_convergence, load_glue
+from metalloid._msl.toolchain import clang
+from metalloid._msl.toolchain.glue import constants, drop_convergence, load_glue, with_stack_probes
 from metalloid._msl.toolchain.jit import VECTORISING, Processor, this_processor
 from metalloid._util import align_up
 
@@ -26,6 +27,7 @@ from .pool import THREADGROUP_CAPACITY
 from .shapes import Shape
 
 RUN = "__mt_run"
+_EXPORTS = (RUN, REPORT_SYMBOL, LOG_SYMBOL)
 PATIENCE_SECONDS = 6  # after which a build starts again in a hurry
 _HURRIED = ("-O1", "-fno-unroll-loops")
 QUEUES_BYTES = 8192
@@ -52,7 +54,14 @@ PIPELINE: tuple[Pass[CpuBuild], ...] = (
 )
 
 
-def lower(entry: Entry, variant: Variant, processor: Processor, *, is_hurried: bool = False) -> CpuBuild:
+def lower(
+    entry: Entry,
+    variant: Variant,
+    processor: Processor,
+    *,
+    is_hurried: bool = False,
+    keeps_lines: bool = False,
+) -> CpuBuild:
     build = CpuBuild(
         name=entry.name,
         module=Module.parse(entry.ir()),
@@ -67,6 +76,7 @@ def lower(entry: Entry, variant: Variant, processor: Processor, *, is_hurried: b
         shape=variant.shape if isinstance(variant.shape, Shape) else Shape(),
         passes=variant.passes,
         is_hurried=is_hurried,
+        keeps_lines=keeps_lines,
     )
     drop_convergence(run_pipeline("cpu", PIPELINE, build).module)
     return build
@@ -81,7 +91,7 @@ def frames_start(build: CpuBuild) -> int:
     return _queues_start(build) + (QUEUES_BYTES if build.privatized else 0)
 
 
-def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = False) -> bytes:
+def _with_glue(build: CpuBuild) -> tuple[str, ...]:
     settings = constants(
         lanes=build.lanes,
         by_group=build.by_group,
@@ -94,7 +104,11 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
         frames_start=frames_start(build),
     )
     glue = ("resumable.cpp" if build.operations else "straight.cpp"), "settle.cpp"
-    modules = str(build.module), *(load_glue(_GLUE / name) for name in glue), settings
+    return str(build.module), *(load_glue(_GLUE / name) for name in glue), settings
+
+
+def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = False) -> bytes:
+    modules = _with_glue(build)
     if build.is_hurried:
         return build.processor.object_code(*modules, exports=exports, options=_HURRIED, as_text=as_text)
     options, effort = VECTORISING if build.lanes == 1 else (), None if as_text else PATIENCE_SECONDS
@@ -106,4 +120,18 @@ def machine_code(build: CpuBuild, exports: Collection[str], *, as_text: bool = F
 def listing(entry: Entry, variant: Variant | None = None, processor: Processor | None = None) -> str:
     """The assembly code."""
     build = lower(entry, variant or usual_variant(entry), processor or this_processor())
-    return machine_code(build, [RUN, REPORT_SYMBOL, LOG_SYMBOL], as_text=True).decode()
+    return machine_code(build, _EXPORTS, as_text=True).decode()
+
+
+def listing_with_lines(entry: Entry, numbered: Callable[[Module, str], str]) -> tuple[str, str]:
+    """For line_costs.py: what the code is, and the assembly of what `numbered` makes of the optimised IR."""
+    processor = this_processor()
+    build = lower(entry, usual_variant(entry), processor, keeps_lines=True)
+    target, options = (processor.triple, processor.cpu, processor.features), VECTORISING * (build.lanes == 1)
+    linked = with_stack_probes(str(processor.linked(*_with_glue(build), exports=_EXPORTS)))
+    optimised = clang.compile_ir(linked, *target, ["-emit-llvm", *options]).decode()
+    final = ["-S", "-disable-llvm-passes", "-mllvm", "-trap-unreachable"]
+    vectors = f", in vectors of {build.lanes} threads" if build.lanes > 1 else ""
+    return f"for {processor.cpu}{vectors}", clang.compile_ir(
+        numbered(build.module, optimised), *target, final
+    ).decode()

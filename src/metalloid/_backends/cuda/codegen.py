@@ -1,6 +1,7 @@
 """CUDA's pipeline: from a kernel to PTX. It needs no GPU."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from metalloid._backends.assertions import REPORT_SYMBOL
@@ -43,7 +44,12 @@ _REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def generate_ptx(
-    entry: Entry, variant: Variant, architecture: int, symbol: str, form: Form = Form.PLAIN
+    entry: Entry,
+    variant: Variant,
+    architecture: int,
+    symbol: str,
+    form: Form = Form.PLAIN,
+    numbered: Callable[[Module, str], str] | None = None,
 ) -> str:
     """Empty if the kernel does not suit the coarse form."""
     processor = "nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78"
@@ -59,6 +65,7 @@ def generate_ptx(
         held_formats=dict(variant.held_formats),
         privatized=variant.privatized,
         form=form,
+        keeps_lines=numbered is not None,
     )
     module = run_pipeline("cuda", PIPELINE, build).module
     glue = (
@@ -83,7 +90,9 @@ def generate_ptx(
         target, wrapper, str(module), load_glue(_GLUE / glue, for_gpu=True), settings, exports=exports
     )
     optimised = str(llvm.optimise(linked, target))
-    ptx = clang.compile_ir(optimised, *processor, ["-S", "-disable-llvm-passes"])
+    ptx = clang.compile_ir(
+        numbered(module, optimised) if numbered else optimised, *processor, ["-S", "-disable-llvm-passes"]
+    )
     return _NARROWING_STORE.sub(_through_integers, ptx.decode())
 
 
@@ -99,3 +108,10 @@ def _through_integers(store: re.Match[str]) -> str:
 
 def listing(entry: Entry) -> str:
     return generate_ptx(entry, usual_variant(entry), 90, symbol_of(entry))
+
+
+def listing_with_lines(entry: Entry, numbered: Callable[[Module, str], str]) -> tuple[str, str]:
+    """For line_costs.py: what the code is, and the PTX of what `numbered` makes of the optimised IR."""
+    return "of NVIDIA's PTX", generate_ptx(
+        entry, usual_variant(entry), 90, symbol_of(entry), numbered=numbered
+    )

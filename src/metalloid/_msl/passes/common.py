@@ -13,7 +13,8 @@ from .thread import ThreadBuild, answer_library_calls, llvm_passes, simplify, wr
 
 
 def drop_source_lines(build: ThreadBuild) -> None:
-    drop_lines(build.module)
+    if not build.keeps_lines:
+        drop_lines(build.module)
 
 
 def inlining(tidy: str) -> tuple[Pass[ThreadBuild], ...]:

@@ -62,6 +62,7 @@ class ThreadBuild(Build):
     lanes: int = 1  # the threads that `__mt_thread` runs at once
     is_checked: bool = False
     is_hurried: bool = False  # the usual settings took too long
+    keeps_lines: bool = False  # for counting instructions by line
     operations: list[int] = field(default_factory=list)  # of each rendezvous, from number 1 on
     frame_bytes: int = 0  # for a group's values that live across them
     tables: str = ""  # IR that defines constants for the glue
@@ -96,7 +97,11 @@ def llvm_passes(*names: str) -> Pass[ThreadBuild]:
 
 
 def simplify(build: ThreadBuild) -> None:
-    build.module = llvm.simplified(build.module, build.target)
+    before, build.module = build.module, llvm.simplified(build.module, build.target)
+    if build.keeps_lines:
+        from .kept_lines import restore_lines
+
+        restore_lines(before, build.module)
 
 
 def wrap_as_thread(build: ThreadBuild) -> None:

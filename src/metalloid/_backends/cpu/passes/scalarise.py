@@ -40,7 +40,7 @@ def _pieces(call: Instruction, name: str, size: int, unit: int) -> Iterator[str]
         values = {offset: f"{name}.{offset}" for offset in offsets}
         for offset, value in values.items():
             yield f"{value}.from = getelementptr inbounds i8, {source}, i64 {offset}"
-            yield f"{value} = load {type_}, ptr {value}.from, align {unit}"
+            yield f"{value} = load {type_}, ptr {value}.from, align {unit}{call.location}"
     for offset, value in values.items():
         yield f"{name}.{offset}.to = getelementptr inbounds i8, {target}, i64 {offset}"
-        yield f"store {type_} {value}, ptr {name}.{offset}.to, align {unit}"
+        yield f"store {type_} {value}, ptr {name}.{offset}.to, align {unit}{call.location}"

@@ -22,6 +22,7 @@ from metalloid._msl.toolchain.jit import Processor
 from metalloid._util import align_up
 
 from .build import CpuBuild
+from .keep_lines import with_lines
 
 _PARAMETERS = "ptr noalias readonly %arguments, ptr noalias %thread, ptr %threadgroup"
 _MAX_CLASSES = 6
@@ -123,4 +124,6 @@ def _for_rows(build: CpuBuild, function: Function) -> str:
 
 def _defined(name: str, parameters: str, body: str, linkage: str = "") -> str:
     attributes = "nounwind alwaysinline null_pointer_is_valid"
-    return f"define {linkage}void @{name}({_PARAMETERS}{parameters}) {attributes} {{\n{body}\n}}\n"
+    return (
+        f"define {linkage}void @{name}({_PARAMETERS}{parameters}) {attributes} {{\n{with_lines(body)}\n}}\n"
+    )

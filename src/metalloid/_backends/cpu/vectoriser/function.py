@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from metalloid._backends.cpu.passes import keep_lines
 from metalloid._backends.cpu.passes.build import CpuBuild
 from metalloid._msl.ir.accesses import accessed_type
 from metalloid._msl.ir.cfg import edges_of, loops_in, postorder, structure_of
@@ -148,6 +149,8 @@ class Vectoriser:
     def _write_block(self, block: Block, mask: Mask) -> None:
         self._label = block.label
         for instruction in block.instructions[block.phi_count :]:
+            if self._build.keeps_lines and instruction.location:
+                self._code.do(keep_lines.COMMENT + instruction.location)
             if instruction.opcode == "unreachable":
                 self._memory.finish()
                 self._code.do("call void @llvm.trap()")

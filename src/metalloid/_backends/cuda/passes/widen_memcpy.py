@@ -44,7 +44,7 @@ def widen_memcpy(build: Build) -> None:
         pieces, type_ = size // unit, _UNITS[unit]
         if pieces > _MAX_UNROLLED:
             loops.add(unit)
-            return [f"call void @copy.{unit}(ptr {target}, ptr {source}, i64 {pieces})"]
+            return [f"call void @copy.{unit}(ptr {target}, ptr {source}, i64 {pieces}){call.location}"]
         count += 1
         loads, stores = [], []
         for i in range(pieces):
@@ -57,7 +57,7 @@ def widen_memcpy(build: Build) -> None:
                 f"{name}.to = getelementptr inbounds {type_}, ptr {target}, i64 {i}",
                 f"store {type_} {name}, ptr {name}.to, align {unit}",
             ]
-        return loads + stores
+        return [line + call.location for line in loads + stores]
 
     for function in module.functions.values():
         function.rewrite(widen)
