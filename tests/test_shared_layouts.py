@@ -13,7 +13,15 @@ from metalloid import _formats
 from metalloid._arguments import call_cache
 from metalloid._backends import assertions, block, commands, draws, linear, log
 from metalloid._backends.check import records, tables
-from metalloid._backends.check.passes import instrument
+from metalloid._backends.check.passes import (
+    instrument,
+    marks,
+    non_finite,
+    overflow,
+    reductions,
+    unset,
+    waiting,
+)
 from metalloid._backends.cpu import direct, faults, pool, replay, timing
 from metalloid._backends.cpu.passes import state_machine
 from metalloid._backends.cuda import shapes
@@ -166,6 +174,23 @@ def checker():
         f"Site{{{instrument._READS}}}.reads()": True,
         f"Site{{{instrument._WRITES}}}.writes()": True,
         f"Site{{{instrument._RESULT_USED}}}.result_is_used()": True,
+        f"Site{{{waiting._POLLS}}}.polls()": True,
+        "sizeof(Operands)": records.OPERANDS_BYTES,
+        "loop_bound": records.LOOP_BOUND,
+        "(1 << variable_bits) - 1": marks.MAX_VARIABLES,
+        "max_reductions": reductions.MAX_REDUCTIONS,
+        "unset_value": unset.UnsetValues.shared_as,
+        "non_finite_value": non_finite.NonFiniteValues.shared_as,
+        "__mt_float": non_finite._SIMD_FLOAT,
+        **{
+            name: list(overflow._OPERATIONS).index(opcode)
+            for name, opcode in {
+                "adding": "add",
+                "shifting": "shl",
+                "narrowing": "trunc",
+                "remainder": "urem",
+            }.items()
+        },
     }
 
 

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 SOURCE = """\
@@ -116,3 +118,39 @@ def test_function_constants(command, tmp_path):
     assert "kernel plain" in unset.out
     assert "extra" in command("inspect", path, "--constant", "on=true").out
     assert command("inspect", path, "--constant", "on").status == 2
+
+
+COSTLY = """\
+#include <metal_stdlib>
+#include <metalloid/random.h>
+#include "gamma.h"
+kernel void shade(const device float* in, device float* out, uint i [[thread_position_in_grid]]) {
+    float x = in[i];
+    // no code
+    x += metalloid::uniform(1, i);
+    out[i] = encoded(x);
+}
+"""
+
+
+@pytest.mark.parametrize(("form", "instruction"), [("asm", r"\t[a-z]"), ("ptx", r"\t[@a-z].*;$")])
+def test_instructions_are_counted_at_the_line_that_calls_the_library(command, tmp_path, form, instruction):
+    (tmp_path / "gamma.h").write_text("float encoded(float x) {\n\treturn metal::pow(x, 2.2f);\n}\n")
+    (tmp_path / "shade.metal").write_text(COSTLY)
+    result = command("inspect", tmp_path / "shade.metal", "--lines", "--emit", form)
+    heading, *rows = result.out.splitlines()
+    counts = {row[15:].strip(): int(row[:7].strip() or 0) for row in rows if "count" not in row[:7]}
+    assert result.status == 0 and "gamma.h" in result.out and "random.h" not in result.out
+    assert counts["// no code"] == 0 and 0 < counts["float x = in[i];"] < 10
+    assert counts["x += metalloid::uniform(1, i);"] > 40  # ten rounds, of two products and two xors
+    assert counts["return metal::pow(x, 2.2f);"] > 30
+    assert f"shade: {sum(counts.values()):,} instructions" in heading
+    listing = command("inspect", tmp_path / "shade.metal", "--emit", form).out
+    emitted = len(re.findall(f"(?m)^{instruction}", listing))
+    assert sum(counts.values()) == pytest.approx(emitted, rel=0.03)
+
+
+def test_ir_has_no_count_of_instructions(command, tmp_path):
+    (tmp_path / "other.metal").write_text(OTHER)
+    assert "--emit ptx or asm" in command("inspect", tmp_path / "other.metal", "--lines", "--emit", "ir").err
+    assert "out[0] = 0;" in command("inspect", tmp_path / "other.metal", "--lines", "--device", "check").out

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import threading
@@ -10,6 +11,8 @@ from itertools import pairwise
 import pytest
 
 import metalloid as mt
+from metalloid._profiling.timeline import Event, Track
+from metalloid._profiling.tracks import Drawing
 from metalloid._profiling.units import rate
 
 HOSTILE = "</style><script>alert(1)</script><img src=x onerror='y'>&amp; $style \x1b[2J é \U0001f600"
@@ -137,3 +140,55 @@ def test_a_single_launch_has_no_spread_and_the_checker_warns_of_its_times(dev, j
 
 def test_a_low_rate_is_not_shown_as_zero():
     assert [rate(each) for each in (26e3, 1.7e6, 2.5e12)] == ["26.0 kB/s", "1.7 MB/s", "2,500 GB/s"]
+
+
+def test_the_page_shows_each_kernel_and_graph_and_the_slowest_kernels_lines(dev, job):
+    with dev.record() as graph:
+        job.a.fill(0)
+        job.add()
+    with mt.profile() as p:
+        job.spin(job.long // 10)
+        graph.run(repeat=3)
+        graph.run()
+    text = p._repr_html_()
+    shown = Page(text).text
+    assert f"Graph 1: 2 runs{graph.explain()}" in shown
+    assert "4 copies" in shown and p.copies["fill"].count == 4
+    assert "Instructions by line: spin" in shown and "x = (x ^ (x >> 7)) * 1664525u + turn;" in shown
+    assert "a[i] += k" not in shown
+    assert f"{dev.name}: spin" in shown  # a row of the timeline
+    if p.kernels["add"].gpu:
+        assert re.findall(r'<td>(\w+)</td><td class="bars"><div class="bar (\w+)"', text) == [
+            ("spin", "kernel0"),
+            ("add", "kernel1"),
+        ]
+        assert '<span class="kernel0"' in text and '<span class="kernel1"' in text
+
+
+def test_a_timeline_shortens_its_pauses_and_cuts_no_label():
+    events = [Event(9 + n / 1000, 9 + (n + 0.25) / 1000, "kernel", "brief") for n in range(500)]
+    work = [*events, Event(9.5, 10, "kernel", "long")]
+    tracks = {Track("host", "main"): [Event(0, 9, "compile", "it")], Track("cpu", "work"): work}
+    rows = dict(Drawing(tracks, 10, {"long": "kernel0", "brief": "kernel1"}).rows())
+    assert list(rows) == ["host: main", "cpu: long", "cpu: brief"]
+    at_first = {label: bars.partition('<div class="from10">')[0] for label, bars in rows.items()}
+    assert float(re.search(r"width:([\d.]+)%", at_first["cpu: long"])[1]) > 45
+    assert ">long</b>" in at_first["cpu: long"] and "<b" not in at_first["cpu: brief"]
+    assert all(25 <= int(height) <= 40 for height in re.findall(r"height:(\d+)%", at_first["cpu: brief"]))
+    assert 50 < at_first["cpu: brief"].count("height") < 100
+
+
+def test_unmerged_dispatches_keep_their_compiled_in_constants(cpu, monkeypatch):
+    scale = cpu.compile(
+        "kernel void scale(device float* a, constant uint& n, uint i [[thread_position_in_grid]]) { a[i] *= n; }"
+    ).scale
+    a, built, build = cpu.array([1.0] * 4096), [], cpu._backend._programs._build
+    monkeypatch.setattr(cpu._backend._programs, "_build", lambda *key: built.append(key[1]) or build(*key))
+    with cpu.record(merge=False) as graph:
+        scale(a, 2, threads=4096)
+        scale(a, 2, threads=4096)
+    with mt.profile() as p:
+        graph.run(repeat=3)
+    assert graph.launches == 2 and {name: usage.count for name, usage in p.kernels.items()} == {"scale": 6}
+    assert built[-1].is_specialised and 2 in dict(built[-1].known).values()
+    assert (a.numpy() == 2**6).all()

@@ -138,10 +138,10 @@ def _graphs(summary: Summary) -> Iterator[str]:
     graphs = summary.ledger.graphs
     if graphs:
         yield "<h2>Graphs</h2>"
-    for text, runs in graphs.items():
-        heading, *lines = (text or f"The graphs after the first {MAX_GRAPHS} are not explained").split("\n")
+    for number, (text, runs) in enumerate(graphs.items(), 1):
+        lines = (text or f"Only the first {MAX_GRAPHS} graphs are explained.").split("\n")
+        title, shown = f"Graph {number}" if text else "The others", "\n".join(map(escaped, lines))
         yield (
-            f"<details{' open' * (len(lines) <= _MAX_ROWS)}>"
-            f"<summary>{escaped(heading)}; {counted(runs, 'run')}</summary>"
-            f"<pre>{'<br>'.join(map(escaped, lines))}</pre></details>"
+            f"<details{' open' * (len(lines) <= _MAX_ROWS)}><summary>{title}: {counted(runs, 'run')}</summary>"
+            f"<pre>{shown}</pre></details>"
         )

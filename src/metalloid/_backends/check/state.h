@@ -114,7 +114,8 @@ static COLD Event& note(Mistake mistake, long object, ulong place, ulong other_p
             return event;
         }
     }
-    Event& event = launch.event_count < max_events ? launch.events[launch.event_count++] : overflow;
+    const ulong room = mistake >= non_finite ? max_events / 2 : max_events;  // warnings must not crowd errors out
+    Event& event = launch.event_count < room ? launch.events[launch.event_count++] : overflow;
     event = {mistake, object, place, other_place, 1, group_number, running.index};
     return event;
 }

@@ -104,7 +104,7 @@ class WrongValues(Wording):
         use = (
             "bounds the loop"
             if event.object == LOOP_BOUND
-            else f"indexes {name_of(subject) if subject else 'memory'}"
+            else f"indexes {name_of(subject) if subject else 'an array or a texture'}"
         )
         wider = "ulong(row) * pitch" if bits == 32 else "int, not short or char"
         fix = f"Compute it in a wider type, widening before the arithmetic: {wider}."

@@ -13,7 +13,7 @@ from metalloid._msl.ir.layout import array_shape, measure, struct_members
 from metalloid._msl.ir.lines import source_position
 from metalloid._msl.ir.module import Function, Module
 from metalloid._msl.ir.slots import DESCRIPTOR_BYTES, Slot
-from metalloid._msl.passes.symbols import BARRIER_CALL, BUILTIN_PREFIX, SIMD_BARRIER_CALL, THREAD
+from metalloid._msl.passes.symbols import BARRIER_CALL, BUILTIN_PREFIX, LOG_END, SIMD_BARRIER_CALL, THREAD
 from metalloid._util import align_up
 
 from .build import CheckBuild, Guarded
@@ -274,6 +274,12 @@ class _Instrumenter:
         if callee in ("__mt_check_fast", "__mt_check_member"):
             arguments = ", ".join([*instruction.arguments[:-1], f"i32 {self._place(instruction)}"])
             return [f"call void @{callee}({arguments}){instruction.attachments}"]
+        if callee == LOG_END:  # whose format may be any pointer
+            (ticket, text), site = instruction.operands, self._place(instruction) | _READS
+            return [
+                f"{name} = call ptr @__mt_check_read({text}, i32 {UNKNOWN}, i64 1, i32 {site})",
+                f"call void @{callee}({ticket}, ptr {name})",
+            ]
         if pointer := instruction.called_pointer:
             return list(self._guard_call(name, pointer, instruction, callees))
         return None

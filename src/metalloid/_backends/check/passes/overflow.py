@@ -75,15 +75,12 @@ class WrappedIntegers(Shadows):
     @cached_property
     def _loaded(self) -> dict[str, set[int]]:
         """Each thread's own data, with the buffers that it comes from."""
-        indexed = self.flow.definitions.keys() - {
-            f"%argument{i}" for i in range(len(self.flow.tables.roots) + 32)
-        }
+        flow = self.flow
+        reads = ((access, flow.roots(access)) for access in flow.accesses if access.instruction.result)
         return {
-            str(access.instruction.result): {id(root) for root in self.flow.roots(access)}
-            for access in self.flow.accesses
-            if access.instruction.result and self.flow.address(access) in indexed
-            if not all(root.kind == "value" for root in self.flow.roots(access))
-            or not self.flow.roots(access)
+            str(access.instruction.result): set(map(id, roots))
+            for access, roots in reads
+            if not any(root.kind == "value" for root in roots)
         }
 
     @cached_property
