@@ -99,7 +99,7 @@ class Graph:
             raise ArgumentError("graph.tune(): it cannot be recorded. Call it outside the `with` block.")
         if not (self._optimize and self._merge and backend.merging and recording.commands):
             why = (
-                "it was recorded with optimize=False"
+                f"it was recorded with {'merge' if self._optimize else 'optimize'}=False"
                 if backend.merging
                 else "this device runs what was recorded"
             )
