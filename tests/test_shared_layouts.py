@@ -11,9 +11,17 @@ import pytest
 import metalloid
 from metalloid import _formats
 from metalloid._arguments import call_cache
-from metalloid._backends import assertions, block, commands, draws, linear
+from metalloid._backends import assertions, block, commands, draws, linear, log
 from metalloid._backends.check import records, tables
-from metalloid._backends.check.passes import instrument
+from metalloid._backends.check.passes import (
+    instrument,
+    marks,
+    non_finite,
+    overflow,
+    reductions,
+    unset,
+    waiting,
+)
 from metalloid._backends.cpu import direct, faults, pool, replay, timing
 from metalloid._backends.cpu.passes import state_machine
 from metalloid._backends.cuda import shapes
@@ -106,6 +114,10 @@ def cpu_glue():
     return {
         **packed("Grid", block.GRID, "threads[3] group_size[3] groups[3] first_group[3]"),
         **packed("Report", assertions._REPORT, "failure kernel"),
+        **packed("FailedAssert", assertions.FAILURE, "count kernel line position[3] length text[1000]"),
+        **packed("LogMessage", log.MESSAGE, "ticket value_bytes format_bytes bytes[1000]"),
+        "sizeof(LogRing)": log.LOG_BYTES,
+        "__builtin_offsetof(LogRing, messages)": log.COUNTS.size,
         **{f"__mt_meet_{kind}": getattr(symbols, kind.upper()) for kind in kinds},
         "__mt_meet_mask": symbols.KIND_MASK,
         "finished": state_machine.FINISHED,
@@ -162,6 +174,23 @@ def checker():
         f"Site{{{instrument._READS}}}.reads()": True,
         f"Site{{{instrument._WRITES}}}.writes()": True,
         f"Site{{{instrument._RESULT_USED}}}.result_is_used()": True,
+        f"Site{{{waiting._POLLS}}}.polls()": True,
+        "sizeof(Operands)": records.OPERANDS_BYTES,
+        "loop_bound": records.LOOP_BOUND,
+        "(1 << variable_bits) - 1": marks.MAX_VARIABLES,
+        "max_reductions": reductions.MAX_REDUCTIONS,
+        "unset_value": unset.UnsetValues.shared_as,
+        "non_finite_value": non_finite.NonFiniteValues.shared_as,
+        "__mt_float": non_finite._SIMD_FLOAT,
+        **{
+            name: list(overflow._OPERATIONS).index(opcode)
+            for name, opcode in {
+                "adding": "add",
+                "shifting": "shl",
+                "narrowing": "trunc",
+                "remainder": "urem",
+            }.items()
+        },
     }
 
 

@@ -1,17 +1,19 @@
 """CUDA's pipeline: from a kernel to PTX. It needs no GPU."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.block import Layout, Variant, usual_variant
+from metalloid._backends.log import LOG_SYMBOL
 from metalloid._msl.compiler import Entry
 from metalloid._msl.ir.module import Module
 from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lines, inlining
 from metalloid._msl.passes.hand_overs import fence_between_threads, spell_out_orders
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.privatize_atomics import privatize_atomics
-from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER
+from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER, LOG_BEGIN
 from metalloid._msl.toolchain import clang, llvm
 from metalloid._msl.toolchain.glue import constants, load_glue
 
@@ -40,11 +42,17 @@ _GLUE = Path(__file__).parent
 _NARROWING_STORE = re.compile(
     r"^\tst\.[\w.:]*\.[bus](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>.*)", re.MULTILINE
 )
+_SET_BY_HOST = {ASSERT_FAILED: REPORT_SYMBOL, LOG_BEGIN: LOG_SYMBOL}
 _REGISTER_BITS = {"rs": 16, "r": 32, "rd": 64}
 
 
 def generate_ptx(
-    entry: Entry, variant: Variant, architecture: int, symbol: str, form: Form = Form.PLAIN
+    entry: Entry,
+    variant: Variant,
+    architecture: int,
+    symbol: str,
+    form: Form = Form.PLAIN,
+    numbered: Callable[[Module, str], str] | None = None,
 ) -> str:
     """Empty if the kernel does not suit the coarse form."""
     processor = "nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78"
@@ -60,6 +68,7 @@ def generate_ptx(
         held_formats=dict(variant.held_formats),
         privatized=variant.privatized,
         form=form,
+        keeps_lines=numbered is not None,
     )
     module = run_pipeline("cuda", PIPELINE, build).module
     glue = (
@@ -79,12 +88,14 @@ def generate_ptx(
         MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else entry.signature.max_group_size
     )
     wrapper = ptx_entry(symbol, layout.size, layout.alignment, max_threads)
-    exports = [symbol, REPORT_SYMBOL] if ASSERT_FAILED in module.declarations else [symbol]
+    exports = [symbol, *(variable for call, variable in _SET_BY_HOST.items() if call in module.declarations)]
     linked = llvm.link(
         target, wrapper, str(module), load_glue(_GLUE / glue, for_gpu=True), settings, exports=exports
     )
     optimised = str(llvm.optimise(linked, target))
-    ptx = clang.compile_ir(optimised, *processor, ["-S", "-disable-llvm-passes"])
+    ptx = clang.compile_ir(
+        numbered(module, optimised) if numbered else optimised, *processor, ["-S", "-disable-llvm-passes"]
+    )
     return _NARROWING_STORE.sub(_through_integers, ptx.decode())
 
 
@@ -100,3 +111,10 @@ def _through_integers(store: re.Match[str]) -> str:
 
 def listing(entry: Entry) -> str:
     return generate_ptx(entry, usual_variant(entry), 90, symbol_of(entry))
+
+
+def listing_with_lines(entry: Entry, numbered: Callable[[Module, str], str]) -> tuple[str, str]:
+    """For line_costs.py: what the code is, and the PTX of what `numbered` makes of the optimised IR."""
+    return "of NVIDIA's PTX", generate_ptx(
+        entry, usual_variant(entry), 90, symbol_of(entry), numbered=numbered
+    )
