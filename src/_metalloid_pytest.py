@@ -22,10 +22,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.getoption("--metalloid-check"):
+        from metalloid._compat.install import compat_installed
         from metalloid._device import imposing
 
         stack = ExitStack()
         config.add_cleanup(stack.close)
+        stack.enter_context(compat_installed())
         config.pluginmanager.register(_Checking(stack.enter_context(imposing("check"))))
 
 

@@ -1,6 +1,8 @@
 """Run Metal Shading Language kernels from Python."""
 
 from ._array import Array
+from ._compat.install import install_compat
+from ._compat.metal_kernel import metal_kernel
 from ._device import Device, device, devices
 from ._errors import ArgumentError, CompileError, DeviceError, Error, KernelError
 from ._findings import Finding
@@ -40,5 +42,7 @@ __all__ = [
     "compare",
     "device",
     "devices",
+    "install_compat",
+    "metal_kernel",
     "profile",
 ]

@@ -136,9 +136,10 @@ class Graph:
         recorded, backend = tuple(self._recording.commands), self._recording.device._backend
         if not self._optimize:
             return backend.replay(recorded, optimize=False)
+        from ._compat.joining import joined
         from ._optimize.replay import PlannedReplay
 
-        return PlannedReplay(recorded, backend)
+        return PlannedReplay(joined(recorded, self._recording.device), backend)
 
     def _ready(self, caller: str) -> Replay:
         if self._why_unusable:

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from metalloid._errors import Error
 from metalloid._version import __version__
 
-from . import check, demo, info, inspect, profile, run, selftest
+from . import check, demo, exec, info, inspect, profile, run, selftest
 from .options import UsageError
 
 COMMANDS = {
     "check": (check, "run a Python script on the checker, and list the mistakes in its kernels"),
     "demo": (demo, "run the worked examples, directly and replayed, and check their results"),
+    "exec": (exec, "run a Python script whose kernels were written for MLX or for metalcompute"),
     "info": (info, "show devices, limits and versions"),
     "inspect": (inspect, "show the kernels, arguments and struct layouts of Metal source"),
     "profile": (profile, "run a Python script, and show where its time went"),

@@ -1,4 +1,4 @@
-"""Runs a user's script, unchanged, as `python script.py` would."""
+"""Runs a user's script, unchanged, as `python script.py` would, but with MLX's kernels and metalcompute answered."""
 
 import argparse
 import contextlib
@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 
+from metalloid._compat.install import compat_installed
 from metalloid._errors import ArgumentError
 
 
@@ -26,7 +27,8 @@ def run_script(arguments: argparse.Namespace) -> int:
     sys.argv = [path, *arguments.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
     try:
-        runpy.run_path(path, run_name="__main__")
+        with compat_installed():
+            runpy.run_path(path, run_name="__main__")
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0

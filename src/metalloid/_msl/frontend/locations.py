@@ -1,5 +1,6 @@
 """Maps a token of preprocessed text back to the line and column that the user wrote, for error messages."""
 
+import linecache
 import os
 import re
 from bisect import bisect_left
@@ -34,8 +35,12 @@ def text_of(file: str, source: Source) -> str:
     if file == source.name:
         return encoding.normalise(source.text)
     path = includes.match_case(file) if os.path.isabs(file) else None
+    if not path or not os.path.isfile(path):
+        return (
+            "".join(linecache.getlines(file)) if file in linecache.cache else ""
+        )  # as for a notebook's cell
     try:
-        return encoding.decode(Path(path).read_bytes()) if path and os.path.isfile(path) else ""
+        return encoding.decode(Path(path).read_bytes())
     except OSError:
         return ""
 
