@@ -99,7 +99,9 @@ def test_examples_run(page, tmp_path):
         mt.device("cpu").compile(source)
     page.run_python(tmp_path)
     for command in filter(runs_here, page.commands):
-        shell(command, tmp_path)
+        scripts = (code for name, code in page.files.items() if name in command)
+        if all(find_spec(library) for code in scripts for library in IMPORT.findall(code)):
+            shell(command, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,21 @@ from pathlib import Path
 import metalloid as mt
 from metalloid._backends.base import Limits
 from metalloid._cli import _make_parser
+from metalloid._compat.metal_kernel import MetalKernel
 from metalloid._kernel import Parameter
 from metalloid._profiling.compare import Timing
 from metalloid._profiling.results import Compile, Submission, Usage
 
 PINNED = Path(__file__).with_name("public_interface.txt")
-RESULTS = (Compile, Limits, Parameter, Submission, Timing, Usage)  # users get these, but never make one
+RESULTS = (
+    Compile,
+    Limits,
+    MetalKernel,
+    Parameter,
+    Submission,
+    Timing,
+    Usage,
+)  # users get these, but never make one
 MADE_BY_USERS = (mt.Counter, mt.Variable)
 PROTOCOLS = (
     *("__array__", "__call__", "__cuda_array_interface__", "__dlpack__", "__dlpack_device__", "__enter__"),

@@ -33,11 +33,11 @@ _NARROWED = {"float64": np.float32, "complex128": np.complex64}
 _WIDEST_MARGIN = 1 << 20
 
 
-class Refusal(ArgumentError, ValueError):
+class InvalidCall(ArgumentError, ValueError):
     """Also what a program that was written for MLX expects."""
 
 
-class Traced(Refusal):
+class TracedCall(InvalidCall):
     """MLX is only tracing a function, so its arrays have no numbers."""
 
 
@@ -69,7 +69,7 @@ def as_dtype(given: Any, subject: str) -> DType:
         name = describe(given)
     if name not in ELEMENTS:
         fix = "Metal has no 64-bit floats: use float32" if name in _NARROWED else f"Use {', '.join(ELEMENTS)}"
-        raise Refusal(f"{subject} is {name}, which is not a type that a kernel can have. {fix}.")
+        raise InvalidCall(f"{subject} is {name}, which is not a type that a kernel can have. {fix}.")
     return dtype_of(SCALARS["bfloat"]) if name == "bfloat16" else np.dtype(name)
 
 
@@ -88,7 +88,7 @@ class Exchange:
         self._torch_device = next((each for each in tensors if each.type != "cpu"), "cpu")
         self.device = self._choose_device()
         if self._library != "metalloid" and recording_on(self.device):
-            raise Refusal(
+            raise InvalidCall(
                 f"{caller}: inside a recording nothing runs, so the outputs cannot be arrays of "
                 f"{self._library.removesuffix('.core')}.\nMake the inputs with dev.array() before the recording."
             )
@@ -131,7 +131,7 @@ class Exchange:
         """One of our arrays with the same memory, or else host data."""
         if library == "torch":
             if value.requires_grad and sys.modules["torch"].is_grad_enabled():
-                raise Refusal(
+                raise InvalidCall(
                     f"{subject} requires grad, but a kernel has no gradient of its own.\nCall it in the forward() "
                     "of a torch.autograd.Function, or pass .detach()."
                 )
@@ -187,7 +187,7 @@ class Exchange:
         ]
 
         def refuse(*_: object) -> None:
-            raise Refusal(
+            raise InvalidCall(
                 f"{self._caller}: a kernel has no gradient of its own.\nCall it in an mx.custom_function that has "
                 "a .vjp or a .jvp, or pass its inputs through mx.stop_gradient."
             )
@@ -225,7 +225,7 @@ def _evaluate(array: object, subject: str) -> None:
     except ValueError as error:
         if "function transformations" not in str(error):
             raise
-        raise Traced(
+        raise TracedCall(
             f"{subject} has no numbers yet, since MLX is only tracing the function.\nUnder mx.compile, call "
             "mx.disable_compile() first. In place of mx.vmap, give the kernel's grid an axis for the batch."
         ) from None
@@ -240,7 +240,7 @@ def _scalar(value: object, subject: str) -> NDArray[Any]:
             return np.asarray(value, _NARROWED.get(np.asarray(value).dtype.name))
     if isinstance(value, int) and -(2**63) <= value < 2**63:
         return np.asarray(value, np.int32 if -(2**31) <= value < 2**31 else np.int64)
-    raise Refusal(f"{subject} is {describe(value)}. Pass an array, or a number of at most 64 bits.")
+    raise InvalidCall(f"{subject} is {describe(value)}. Pass an array, or a number of at most 64 bits.")
 
 
 def _row_strides(shape: Shape) -> Shape:

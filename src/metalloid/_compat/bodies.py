@@ -124,12 +124,12 @@ def source_of(forms: dict[str, Form], *, is_placed: bool) -> str:
         if body.header and not has_header:
             parts.append(body.placed_header if is_placed else body.header)
             has_header = True
-        opening, closing = _frame(name, form)
+        opening, instantiation = _frame(name, form)
         if is_placed:
             here = f"\n{body.made_at.directive}"  # after a blank line, which ends a last backslash
-            parts += [here, " ".join(opening), body.placed_source, here, " ".join(closing)]
+            parts += [here, " ".join(opening), body.placed_source, "}", here, *instantiation]
         else:
-            parts += [*opening, body.source, *closing]
+            parts += [*opening, body.source, "}", *instantiation]
     text = "\n".join(parts)
     spelled = re.sub(r"(?m)^#line .*", "", text)
     helpers = (f"#include <metalloid/mlx/{name}.h>" for name, use in _HELPERS.items() if use.search(spelled))
@@ -137,19 +137,19 @@ def source_of(forms: dict[str, Form], *, is_placed: bool) -> str:
 
 
 def _frame(name: str, form: Form) -> tuple[list[str], list[str]]:
-    """The lines before the body, and those after it."""
+    """The lines before the body, and the one that follows a template."""
     function, named = f"custom_kernel_{name}", f'[[host_name("{name}")]] '
     buffers, pointers = _buffers(form)
     parameters = [f"    {each} [[buffer({index})]]," for index, each in enumerate(buffers)]
     parameters += (f"    {type_} {each} [[{each}]]," for each, type_ in _builtins(form))
     parameters[-1] = f"{parameters[-1].removesuffix(',')}) {{"
     if not form.template:
-        return [f"{named}[[kernel]] void {function}(", *parameters, *pointers], ["}"]
+        return [f"{named}[[kernel]] void {function}(", *parameters, *pointers], []
     declared = ", ".join(f"{kind} {parameter}" for kind, parameter, _ in form.template)
     instance = f"{function}<{', '.join(value for _, _, value in form.template)}>"
     return (
         [f"template <{declared}>", f"[[kernel]] void {function}(", *parameters, *pointers],
-        ["}", f"template {named}[[kernel]] decltype({instance}) {instance};"],
+        [f"template {named}[[kernel]] decltype({instance}) {instance};"],
     )
 
 

@@ -15,7 +15,7 @@ from metalloid._arguments.wording import describe, quoted
 from metalloid._backends.base import Limits
 from metalloid._errors import ArgumentError, CompileError
 
-from .arrays import ELEMENTS, Exchange, Input, Refusal, as_dtype
+from .arrays import ELEMENTS, Exchange, Input, InvalidCall, as_dtype
 from .bodies import Body, Form, InputType, kernel_for, source_of
 from .origins import callers
 
@@ -42,16 +42,16 @@ def metal_kernel(
     """A kernel whose body is `source`. Its signature is written, and it is compiled, when it is called."""
     for what, text in (("name", name), ("source", source), ("header", header)):
         if not isinstance(text, str):
-            raise Refusal(f"metal_kernel(): {what} is {describe(text)}. Pass a string.")
+            raise InvalidCall(f"metal_kernel(): {what} is {describe(text)}. Pass a string.")
     if not re.fullmatch(r"\w+", name):
-        raise Refusal(
+        raise InvalidCall(
             f"metal_kernel(): the name is {describe(name)}. Use only letters, digits and underscores."
         )
     inputs, outputs = _names(input_names, "input_names"), _names(output_names, "output_names")
     if not outputs:
-        raise Refusal("metal_kernel(): output_names is empty. A kernel needs at least one output.")
+        raise InvalidCall("metal_kernel(): output_names is empty. A kernel needs at least one output.")
     if twice := sorted({each for each in inputs + outputs if (inputs + outputs).count(each) > 1}):
-        raise Refusal(f"metal_kernel(): {quoted(twice)} names two arrays. Give each a name of its own.")
+        raise InvalidCall(f"metal_kernel(): {quoted(twice)} names two arrays. Give each a name of its own.")
     running = callers()
     mode = _math_mode(compile_options)
     body = Body(name, inputs, outputs, source, header, bool(atomic_outputs), mode, running[0], running)
@@ -115,7 +115,7 @@ class MetalKernel:
         try:
             kernel(*arguments, *outputs, threads=threads, group_size=group)
         except ArgumentError as error:
-            raise Refusal(str(error).replace("group_size=", "threadgroup=")) from None
+            raise InvalidCall(str(error).replace("group_size=", "threadgroup=")) from None
         return exchange.give(outputs)
 
     def __repr__(self) -> str:
@@ -127,7 +127,7 @@ class MetalKernel:
             found = (
                 f"has {len(values)} items" if isinstance(values, list | tuple) else f"is {describe(values)}"
             )
-            raise Refusal(
+            raise InvalidCall(
                 f"{self._caller}: {keyword}= {found}. Pass a list with one for each of {list(names)}."
             )
         return values
@@ -140,7 +140,7 @@ class MetalKernel:
                 return counts
         except (TypeError, ValueError):
             pass
-        raise Refusal(
+        raise InvalidCall(
             f"{self._caller}: {subject} is {describe(given)}. Pass a tuple of integers, none negative."
         )
 
@@ -148,7 +148,7 @@ class MetalKernel:
         threads, group = self._counts(grid, "grid="), self._counts(threadgroup, "threadgroup=")
         for keyword, sides in (("grid", threads), ("threadgroup", group)):
             if len(sides) != 3:
-                raise Refusal(
+                raise InvalidCall(
                     f"{self._caller}: {keyword}= is {sides}. Pass three counts of threads: (x, y, z)."
                 )
         if 0 in threads:
@@ -159,7 +159,7 @@ class MetalKernel:
 
     def _template_argument(self, pair: Any) -> tuple[str, str, str]:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not _is_name(pair[0]):
-            raise Refusal(
+            raise InvalidCall(
                 f"{self._caller}: template= has {describe(pair)}. Pass pairs of a name and a value."
             )
         name, value = pair
@@ -169,7 +169,7 @@ class MetalKernel:
         if isinstance(value, int | np.integer) and -(2**31) <= value < 2**31:
             return "int", name, str(value)
         if isinstance(value, int | float | np.generic):
-            raise Refusal(
+            raise InvalidCall(
                 f"{subject} is {describe(value)}. Pass a dtype, a bool or an int of 32 bits. Any other number can "
                 "be an input."
             )
@@ -180,7 +180,7 @@ class MetalKernel:
         try:
             number = value if isinstance(value, int) else float(value + 0)
         except (TypeError, ValueError):
-            raise Refusal(f"{self._caller}: init_value= is {describe(value)}. Pass a number.") from None
+            raise InvalidCall(f"{self._caller}: init_value= is {describe(value)}. Pass a number.") from None
         if dtype.kind in "iu":
             limits = np.iinfo(dtype)
             number = int(min(max(number, limits.min), limits.max)) if number == number else 0
@@ -194,19 +194,23 @@ def _is_name(name: object) -> bool:
 
 def _names(names: object, keyword: str) -> tuple[str, ...]:
     if not isinstance(names, list | tuple) or not all(map(_is_name, names)):
-        raise Refusal(f"metal_kernel(): {keyword} is {describe(names)}. Pass a list of names for parameters.")
+        raise InvalidCall(
+            f"metal_kernel(): {keyword} is {describe(names)}. Pass a list of names for parameters."
+        )
     return tuple(names)
 
 
 def _math_mode(options: object) -> Literal["safe", "fast"]:
     options = {} if options is None else options
     if not isinstance(options, Mapping) or options.keys() - {"math_mode"}:
-        raise Refusal(
+        raise InvalidCall(
             f"metal_kernel(): compile_options is {describe(options)}. Pass a dict, whose only key is 'math_mode'."
         )
     mode = options.get("math_mode", "safe")
     if not isinstance(mode, str) or mode not in _MATH_MODES:
-        raise Refusal(f"metal_kernel(): math_mode is {describe(mode)}. Pass one of {quoted(_MATH_MODES)}.")
+        raise InvalidCall(
+            f"metal_kernel(): math_mode is {describe(mode)}. Pass one of {quoted(_MATH_MODES)}."
+        )
     return _MATH_MODES[mode]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from metalloid._device import device
 
-from .arrays import Traced
+from .arrays import TracedCall
 from .metal_kernel import metal_kernel
 
 
@@ -43,7 +43,7 @@ def _answering(own: Callable[..., Any]) -> Callable[..., Any]:
         def call(**keywords: Any) -> Any:
             try:
                 return kernel(**keywords)
-            except Traced as traced:
+            except TracedCall as traced:
                 try:  # mx.export_function needs MLX's own record of the call, and runs nothing
                     return own(*arguments, **options)(**keywords | {"stream": None})
                 except RuntimeError:

@@ -60,7 +60,7 @@ def placed(text: str, title: str, running: Sequence[Place]) -> str:
     """The text with #line directives. A line that is not found counts as one of a file called `<title>`."""
     lines = re.split(r"\r\n|\r|\n", text)
     found = _find(text, lines, running)
-    name = _remembered(title, lines)
+    name = "" if all(found) else _remembered(title, lines)
     places = [place or Place(name, number) for number, place in enumerate(found, 1)]
     if all(place == (places[0].file, places[0].line + step) for step, place in enumerate(places)):
         return "\n".join([places[0].directive, *lines])

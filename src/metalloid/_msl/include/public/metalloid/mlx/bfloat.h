@@ -3,14 +3,22 @@
 
 #include "indexing.h"
 
-#define METALLOID_BFLOAT METALLOID_HELPER bfloat
-#define METALLOID_OF_1(name) METALLOID_BFLOAT name(bfloat a) { return bfloat(name(float(a))); }
-#define METALLOID_OF_2(name) METALLOID_BFLOAT name(bfloat a, bfloat b) { return bfloat(name(float(a), float(b))); }
-#define METALLOID_OF_3(name) METALLOID_BFLOAT name(bfloat a, bfloat b, bfloat c) { return bfloat(name(float(a), float(b), float(c))); }
-#define METALLOID_FROM_LANE(name) METALLOID_BFLOAT name(bfloat a, ushort lane) { return as_type<bfloat>(name(as_type<ushort>(a), lane)); }
+// An integer converts to a bfloat, so a call with integers alone must be kept from these.
+#define METALLOID_BFLOAT template <typename T> METALLOID_HELPER enable_if_t<is_same_v<T, bfloat>, T>
+#define METALLOID_PLAIN(name) METALLOID_HELPER bfloat name(bfloat a) { return bfloat(name(float(a))); }
+#define METALLOID_OF_1(name) \
+    METALLOID_PLAIN(name)    \
+    template <typename T> METALLOID_HELPER enable_if_t<is_integral_v<T>, float> name(T a) { return name(float(a)); }
+#define METALLOID_OF_2(name)                                                \
+    METALLOID_BFLOAT name(T a, T b) { return T(name(float(a), float(b))); } \
+    METALLOID_BFLOAT name(T a, int b) { return name(a, T(b)); }             \
+    METALLOID_BFLOAT name(int a, T b) { return name(T(a), b); }
+#define METALLOID_OF_3(name) METALLOID_BFLOAT name(T a, T b, T c) { return T(name(float(a), float(b), float(c))); }
+#define METALLOID_FROM_LANE(name) \
+    METALLOID_HELPER bfloat name(bfloat a, ushort lane) { return as_type<bfloat>(name(as_type<ushort>(a), lane)); }
 
 #define METALLOID_MATH                                                                                              \
-    METALLOID_OF_1(abs) METALLOID_OF_1(fabs) METALLOID_OF_1(sqrt) METALLOID_OF_1(rsqrt) METALLOID_OF_1(fract)       \
+    METALLOID_PLAIN(abs) METALLOID_OF_1(fabs) METALLOID_OF_1(sqrt) METALLOID_OF_1(rsqrt) METALLOID_OF_1(fract)      \
     METALLOID_OF_1(floor) METALLOID_OF_1(ceil) METALLOID_OF_1(trunc) METALLOID_OF_1(round) METALLOID_OF_1(rint)     \
     METALLOID_OF_1(exp) METALLOID_OF_1(exp2) METALLOID_OF_1(exp10)                                                  \
     METALLOID_OF_1(log) METALLOID_OF_1(log2) METALLOID_OF_1(log10)                                                  \
@@ -29,9 +37,9 @@ namespace fast { METALLOID_MATH }
 namespace precise { METALLOID_MATH }
 
 // Apple's SIMD-group functions take no bfloat at all.
-METALLOID_OF_1(simd_sum) METALLOID_OF_1(simd_product) METALLOID_OF_1(simd_min) METALLOID_OF_1(simd_max)
-METALLOID_OF_1(simd_prefix_inclusive_sum) METALLOID_OF_1(simd_prefix_inclusive_product)
-METALLOID_OF_1(simd_prefix_exclusive_sum) METALLOID_OF_1(simd_prefix_exclusive_product)
+METALLOID_PLAIN(simd_sum) METALLOID_PLAIN(simd_product) METALLOID_PLAIN(simd_min) METALLOID_PLAIN(simd_max)
+METALLOID_PLAIN(simd_prefix_inclusive_sum) METALLOID_PLAIN(simd_prefix_inclusive_product)
+METALLOID_PLAIN(simd_prefix_exclusive_sum) METALLOID_PLAIN(simd_prefix_exclusive_product)
 METALLOID_FROM_LANE(simd_broadcast) METALLOID_FROM_LANE(simd_shuffle) METALLOID_FROM_LANE(simd_shuffle_xor)
 METALLOID_FROM_LANE(simd_shuffle_up) METALLOID_FROM_LANE(simd_shuffle_rotate_up)
 METALLOID_FROM_LANE(simd_shuffle_down) METALLOID_FROM_LANE(simd_shuffle_rotate_down)
@@ -45,5 +53,6 @@ METALLOID_HELPER bfloat uint16_to_bfloat16(ushort bits) { return as_type<bfloat>
 #undef METALLOID_OF_1
 #undef METALLOID_OF_2
 #undef METALLOID_OF_3
+#undef METALLOID_PLAIN
 #undef METALLOID_FROM_LANE
 #undef METALLOID_MATH

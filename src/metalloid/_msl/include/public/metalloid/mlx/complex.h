@@ -6,7 +6,8 @@
 struct complex64_t {
     float real, imag;
 
-    METALLOID_HELPER constexpr complex64_t(float real = 0, float imag = 0) : real(real), imag(imag) {}
+    METALLOID_HELPER constexpr complex64_t(float real, float imag = 0) : real(real), imag(imag) {}
+    METALLOID_HELPER constexpr complex64_t() : real(0), imag(0) {}
     METALLOID_HELPER constexpr complex64_t() threadgroup : real(0), imag(0) {}
 };
 
