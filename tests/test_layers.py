@@ -13,7 +13,7 @@ LAYERS = [
     "_backends",
     "_optimize",
     "_device _library _kernel _function _array _texture _sampler _graph _live _tuning "
-    "_constants _draw _recording _listing _arguments _interop _compat",
+    "_constants _draw _recording _listing _arguments _interop _compat _export",
     "_profiling",
     "__init__",
     "_demos",

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -128,6 +130,13 @@ class Graph:
             f"on {self._recording.device.name}"
         )
         return "\n".join([heading, *listing(replay.commands, "  "), *replay.notes()])
+
+    def export(self, folder: str | PathLike[str], name: str, **named: object) -> list[Path]:
+        """Writes `name.metal`, `name.h` and `name.m` for an app, which supplies what the keywords name."""
+        from ._export import export
+
+        self._ready("graph.export()")
+        return export(self._recording, folder, name, named, optimize=self._optimize)
 
     def __repr__(self) -> str:
         return f"<Graph of {counted(self.dispatches, 'dispatch')} on {self._recording.device.name}>"

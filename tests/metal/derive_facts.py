@@ -88,7 +88,7 @@ def methods_of(name, receivers):
 
 def fact_lines(definitions, selectors, enums, words):
     receivers = definitions["classes"] | definitions["formal_protocols"]
-    enum_types = set(OTHER_ENUMS)
+    enum_types, results = set(OTHER_ENUMS), []
     for name in sorted(words & receivers.keys()):
         for method in {each["selector"]: each for each in methods_of(name, receivers)}.values():
             spelled = method["selector"].replace(":", "_")
@@ -100,11 +100,15 @@ def fact_lines(definitions, selectors, enums, words):
                 ]
                 enum_types |= definitions["enum_type"].keys() & arguments
                 yield " ".join(["method", name, spelled, method.get("introduced", "10.11"), *arguments])
+                if (result := method["retval"]["type_name"]) != "void":
+                    results.append(f"result {name} {spelled} {result}")
     for enum in sorted(enum_types):
         members = (
             name for name, facts in definitions["enum"].items() if facts.get("enum") == enum and name in enums
         )
         yield " ".join(["enum", enum, *(f"{name}={enums[name]}" for name in members)])
+    yield " ".join(["classes", *sorted(words & definitions["classes"].keys())])
+    yield from results
 
 
 def main():
@@ -116,6 +120,8 @@ def main():
         f"# Derived by derive_facts.py from {PACKAGE} (MIT licence).",
         "# method RECEIVER SELECTOR FIRST_MACOS ARGUMENT...",
         "# enum TYPE NAME=VALUE...",
+        "# classes NAME...: the other receivers are protocols",
+        "# result RECEIVER SELECTOR TYPE, as Objective-C declares it",
     ]
     lines = fact_lines(definitions, *bridge_metadata(source), words)
     (HERE / "facts.txt").write_text("\n".join([*heading, *lines, ""]))

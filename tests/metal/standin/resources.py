@@ -7,7 +7,7 @@ from metalloid._backends.commands import Region, Sampling
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._formats import FORMATS
 
-from .bridge import Object, name_of, require, selector, value
+from .bridge import Object, check_call, name_of, require, selector, value
 
 FREED, UNDEFINED = 0xDD, 0xCD
 _KINDS = {"1D": "1d", "2D": "2d", "3D": "3d", "2DArray": "2d_array"}
@@ -88,7 +88,7 @@ class Texture(Object):
             and (layers == 1 or kind == "2d_array"),
             "a side that the texture's type lacks must be 1",
         )
-        self.usage, self.pixel_format = settings["Usage"], settings["PixelFormat"]
+        self.settings, self.pixel_format = dict(settings), settings["PixelFormat"]
         require(kind != "1d" or not self.allows("RenderTarget"), "a 1-D texture cannot be a render target")
         format_ = FORMATS[name_of("MTLPixelFormat", self.pixel_format).lower()]
         self.image = gpu.cpu.allocate_image(kind, format_, (width, height, depth * layers), zeroed=False)
@@ -97,7 +97,17 @@ class Texture(Object):
         self.handle = None
 
     def allows(self, usage):
-        return self.usage & value(f"TextureUsage{usage}")
+        return self.settings["Usage"] & value(f"TextureUsage{usage}")
+
+    def __getattr__(self, name):
+        if name not in ("textureType", "pixelFormat", "width", "height", "depth", "arrayLength", "usage"):
+            return super().__getattr__(name)
+        check_call(self, name, ())
+        return lambda: self.settings[name[0].upper() + name[1:]]
+
+    @selector
+    def hazardTrackingMode(self):
+        return value("HazardTrackingModeTracked")
 
     @selector
     def gpuResourceID(self):

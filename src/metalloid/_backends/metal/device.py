@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from metalloid._backends.timing import Stopwatch
 
 _LARGEST_INLINE_WRITE = 4096
+# Estimates: Metal does not tell the number of cores, and nobody has measured a launch here.
+MERGING = MergeLimits(form="source", max_tile=1024, preferred_tile=256, units=16, launch_work=200_000)
 
 
 class MetalBackend(Backend):
@@ -54,10 +56,7 @@ class MetalBackend(Backend):
         minor = 2 if gpu.has_macos_15 else 1
         self.description, self.language_version = f"{gpu.name}, Metal 3.{minor}", 300 + 10 * minor
         self.limits = Limits(max_buffer_bytes=gpu.device.maxBufferLength())
-        # Estimates: Metal does not tell the number of cores, and nobody has measured a launch here.
-        self.merging = MergeLimits(
-            form="source", max_tile=1024, preferred_tile=256, units=16, launch_work=200_000
-        )
+        self.merging = MERGING
 
     def _send(self, steps: Iterable[Step]) -> None:
         self._queue.check_process()

@@ -172,13 +172,13 @@ class Builder:
         values = self._gpu.metal.MTLFunctionConstantValues.alloc().init()
         for constant in constants:
             data = ctypes.create_string_buffer(constant.data)
-            data_type = getattr(self._gpu.metal, _data_type(constant))
+            type_ = getattr(self._gpu.metal, data_type(constant))
             # PyObjC takes this pointer only as an integer. Metal copies the value.
-            values.setConstantValue_type_atIndex_(ctypes.addressof(data), data_type, constant.index)
+            values.setConstantValue_type_atIndex_(ctypes.addressof(data), type_, constant.index)
         return values
 
 
-def _data_type(constant: Constant) -> str:
+def data_type(constant: Constant) -> str:
     """Such as MTLDataTypeUInt3."""
     type_ = constant.type
     scalar, length = (type_.element, str(type_.length)) if isinstance(type_, Vector) else (type_, "")

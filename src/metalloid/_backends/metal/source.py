@@ -52,7 +52,7 @@ def native_source(compilation: Compilation, files: Sequence[int], appendix: str 
     """One text for those of the compilation's files. `appendix` follows the first, and may call its kernels."""
     if len(files) == 1 and not appendix and (text := _as_written(compilation, files[0])):
         return text
-    return _expanded(compilation, files, appendix)
+    return expanded_source(compilation, files, appendix)
 
 
 def _apples_name(path: str) -> str | None:
@@ -118,7 +118,7 @@ def _inlined(visit: _Visit, source: Source) -> str | None:
     return None if pending else "\n".join([f'#line 1 "{visit.quoted}"', *lines])
 
 
-def _expanded(compilation: Compilation, files: Sequence[int], appendix: str) -> str:
+def expanded_source(compilation: Compilation, files: Sequence[int], appendix: str) -> str:
     from .source_edits import demote_kernels, link
 
     headers: dict[str, None] = {"metal_stdlib": None}

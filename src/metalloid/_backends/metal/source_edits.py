@@ -97,8 +97,8 @@ def _demote(tokens: Tokens, declaration: Declaration) -> None:
 
 
 class _File:
-    def __init__(self, tokens: Tokens) -> None:
-        self.tokens = tokens
+    def __init__(self, tokens: Tokens, is_apart: bool) -> None:
+        self.tokens, self._is_apart = tokens, is_apart
         self.declarations = list(declarations_in(tokens))
         self.linked_names = {
             tokens[each.name] for each in self.declarations if each.name and not self.is_own(each)
@@ -110,7 +110,7 @@ class _File:
         head = set(tokens.texts[declaration.start : name])
         if name is None or tokens[name] == "operator" or tokens[name - 1] == "::" or "namespace" in head:
             return False
-        if "" in declaration.namespace or head & _OWN_TO_A_FILE:
+        if self._is_apart or "" in declaration.namespace or head & _OWN_TO_A_FILE:
             return not stage_marks(tokens, declaration) and "host_name" not in head
         if tokens[name - 1] in CLASS_KEYS:
             return tokens[name + 1] != ";"
@@ -138,9 +138,12 @@ class _File:
                 tokens.output[index] = new
 
 
-def link(texts: Sequence[Tokens], new_names: Sequence[Mapping[str, str]]) -> None:
-    """Lets the files be joined. What a header gave to several stays in the first, and names that clash change."""
-    files = [_File(tokens) for tokens in texts]
+def link(texts: Sequence[Tokens], new_names: Sequence[Mapping[str, str]], *, are_apart: bool = False) -> None:
+    """Lets the files be joined. What a header gave to several stays in the first, and names that clash change.
+
+    With `are_apart` no file uses another, so every name but an entry point's is its own.
+    """
+    files = [_File(tokens, are_apart) for tokens in texts]
     declared_extern = {name for file in files for name in _externs(file)}
     seen: set[tuple[str, ...]] = set()
     taken: set[str] = set()

@@ -11,20 +11,20 @@ from .symbols import KERNEL
 
 def indexed_positions(ir: str) -> list[int]:
     """Of the kernel's parameters. An index that is the constant 0 does not count."""
-    kernel = _inlined(ir).functions[KERNEL]
+    kernel = inlined(ir).functions[KERNEL]
     return _positions(kernel, {gep.base.value for instruction in kernel if (gep := instruction.gep)})
 
 
 def written_positions(ir: str) -> list[int]:
     """A write through a pointer that was loaded from a parameter does not count."""
-    module = _inlined(ir)
+    module = inlined(ir)
     kernel = module.functions[KERNEL]
     pointers = Pointers(kernel)
     written = (pointers.origins(access.pointer) for access in accesses(kernel, module) if access.writes)
     return _positions(kernel, set().union(*written))
 
 
-def _inlined(ir: str) -> Module:
+def inlined(ir: str) -> Module:
     module = Module.parse(ir)
     drop_lines(module)
     module.functions[KERNEL].export()
