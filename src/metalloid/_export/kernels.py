@@ -18,7 +18,7 @@ from metalloid._backends.metal.source_edits import Declaration, declarations_in,
 from metalloid._errors import CompileError
 from metalloid._msl.compiler import Compilation, Entry
 from metalloid._msl.frontend import declarations
-from metalloid._msl.frontend.tokens import Tokens
+from metalloid._msl.frontend.tokens import Tokens, without_comments
 from metalloid._msl.reflect.constants import Constant
 from metalloid._msl.source import Options, Source
 
@@ -80,7 +80,7 @@ class MetalFile:
         self._check_compiles()
 
     def _prepared(self, part: _Part) -> Tokens:
-        text = expanded_source(part.compilation, part.files, part.appendix)
+        text = expanded_source(part.compilation, part.files, without_comments(part.appendix))
         self._preamble |= dict.fromkeys(_PREAMBLE.findall(text))
         tokens = Tokens(_LINE.sub("", _PREAMBLE.sub("", text)))
         everything = list(declarations_in(tokens))

@@ -51,7 +51,7 @@ class Line:
     # Values with a Variable or a Counter in them lie in a buffer, which has a row for each pass if they change.
     live: PaperBuffer | None = None
     row: bytearray = field(default_factory=bytearray)
-    patches: list[tuple[Patch, int]] = field(default_factory=list)  # each with the start of its value
+    patches: list[Patch] = field(default_factory=list)  # of the row
     # Of its indirect command buffer.
     obstacle: str = ""
     passes: int = 1
@@ -61,7 +61,7 @@ class Line:
 
     @property
     def row_step(self) -> int:
-        return len(self.row) if any(self.advances.get(patch.key) for patch, _ in self.patches) else 0
+        return len(self.row) if any(self.advances.get(patch.key) for patch in self.patches) else 0
 
 
 Parts: TypeAlias = "list[tuple[Line | Parts, int]]"  # each with how often it runs
@@ -112,7 +112,9 @@ def plan_schedules(
             break
         plans[passes] = plan
     is_merged = any(
-        isinstance(each, Dispatch) and each.merged for plan in plans.values() for each, _ in walk(plan)
+        isinstance(each, Dispatch) and each.entry.appendix
+        for plan in plans.values()
+        for each, _ in walk(plan)
     )
     schedules = Schedules(
         [
@@ -166,7 +168,9 @@ def _line(paper: Paper, body: Sequence[Operation | Advance], most_times: int | N
             start = starts[value, aheads] = len(line.row)
             line.row += value.data.ljust(align_up(len(value.data), VALUE_ALIGNMENT), b"\0")
             for patch, ahead in zip(value.patches, aheads, strict=True):
-                line.patches.append((replace(patch, ahead=patch.ahead + ahead), start))
+                offset = start + patch.offset
+                line.row[offset : offset + patch.size] = bytes(patch.size)
+                line.patches.append(replace(patch, offset=offset, ahead=patch.ahead + ahead))
         return Region(live, starts[value, aheads], len(value.data))
 
     prepared: dict[Operation, list[Step]] = {}

@@ -92,8 +92,7 @@ class Tables:
     def _kernel_rows(self) -> Iterator[str]:
         for entry, function in self._metal.functions.items():
             constants = [
-                f"{{{each.index}, {data_type(each)}, (const char[32]){{{literal(each.data.rstrip(bytes(1)))}}}}}"
-                for each in function.constants
+                f"{{{each.index}, {data_type(each)}, {padded(each.data, 32)}}}" for each in function.constants
             ]
             listed = f"(const Constant[]){{{', '.join(constants)}}}" if constants else "NULL"
             is_merged = str(bool(entry.appendix)).lower()
@@ -264,13 +263,13 @@ class Tables:
         elif line.obstacle and number:
             fields.append(comment(f"Encoded each time, since {line.obstacle}."))
         if line.live:
-            stores = [each for patch, start in line.patches for each in self._values.stores(patch, start)]
+            stores = self._values.stores(line.patches)
             self._definitions.append(
                 block(f"static void fill_row_{number}(const State *state, char *row)", stores)
             )
             fields.append(f".live = {self._object(line.live.resource)}, .fill_row = fill_row_{number},")
             fields.append(f".row_length = {len(line.row)}, .row_step = {line.row_step},")
-            fields.append(f".row = {long_literal(bytes(line.row))},")
+            fields.append(f".row = {padded(line.row, len(line.row))},")
         if line.advances:
             advances = [self._values.advance(counter, amount) for counter, amount in line.advances.items()]
             self._definitions.append(
@@ -310,6 +309,7 @@ class Tables:
 
 def block(opening: str, lines: Iterable[str], closing: str = "") -> str:
     body = "".join(f"    {line}\n" for each in lines for line in each.split("\n"))
+    body = body.replace(" \n", "\n")
     return f"{opening} {{\n{body}}}{closing}"
 
 
@@ -322,6 +322,10 @@ def function(name: str, lines: Iterable[str]) -> str:
 def long_literal(data: bytes) -> str:
     pieces = [literal(data[at : at + _BYTES_IN_A_LINE]) for at in range(0, len(data), _BYTES_IN_A_LINE)]
     return "".join(f"\n    {piece}" for piece in pieces) if pieces[1:] else literal(data)
+
+
+def padded(data: bytes | bytearray, length: int) -> str:
+    return f"(const char[{length + 1}]){{{long_literal(bytes(data).rstrip(bytes(1)))}}}"
 
 
 def _in_rows(items: Sequence[str], width: int) -> Iterator[str]:

@@ -6,7 +6,8 @@ Each number is converted and stored by itself, so the struct need not have Metal
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -98,15 +99,30 @@ class Values:
     def advance(self, counter: Hashable, amount: int) -> str:
         return f"{self.counter(counter)} += (uint64_t)passes * {amount % 2**64}u;"
 
-    def stores(self, patch: Patch, start: int) -> Iterator[str]:
-        """Into `row`, in which the patch's value lies at `start`."""
-        offset = start + patch.offset
+    def stores(self, patches: Iterable[Patch]) -> Iterator[str]:
+        """Into `row`. A merged launch has the same patches for each of its passes, which become a loop."""
+        alike: dict[tuple[Hashable, int], list[Patch]] = defaultdict(list)
+        for patch in patches:
+            alike[patch.key, patch.size].append(patch)
+        for first, *rest in alike.values():
+            steps = {(b.offset - a.offset, b.ahead - a.ahead) for a, b in pairwise([first, *rest])}
+            if len(rest) < 2 or len(steps) > 1:
+                for patch in (first, *rest):
+                    yield from self._stores(patch, f"row + {patch.offset}", "")
+                continue
+            ((stride, step),) = steps
+            yield f"for (uint64_t turn = 0; turn < {1 + len(rest)}; turn++) {{"
+            target, more = f"row + {first.offset} + {stride} * turn", f" + {step % 2**64}u * turn"
+            yield from (f"    {line}" for line in self._stores(first, target, more))
+            yield "}"
+
+    def _stores(self, patch: Patch, target: str, more: str) -> Iterator[str]:
         if patch.is_counter:
             ahead = f" + {patch.ahead % 2**64}u" if patch.ahead else ""
-            yield f"STORE(row + {offset}, uint{8 * patch.size}_t, {self.counter(patch.key)}{ahead});"
+            yield f"STORE({target}, uint{8 * patch.size}_t, {self.counter(patch.key)}{ahead}{more});"
         else:
             key: Any = patch.key
-            yield from _stores(key[1].type, f"state->values.{self._keywords[key[0]]}", f"row + {offset}")
+            yield from _stores(key[1].type, f"state->values.{self._keywords[key[0]]}", target)
 
     def checks(self) -> Iterator[str]:
         """Conditions under which `passes` passes cannot be encoded, each with its message."""
