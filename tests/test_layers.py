@@ -69,10 +69,11 @@ def test_no_import_points_upwards():
     assert [(source, target) for source, target in imports() if HEIGHTS[target[0]] > HEIGHTS[source[0]]] == []
 
 
-def test_only_the_checker_imports_from_another_back_end():
-    pairs = {(backend_of(source), backend_of(target)) for source, target in imports()}
+def test_only_the_checker_and_the_export_import_from_a_back_end():
+    pairs = {(backend_of(source) or source[0], backend_of(target)) for source, target in imports()}
     assert {(source, target) for source, target in pairs if target not in (None, source)} == {
-        ("check", "cpu")
+        ("check", "cpu"),
+        ("_export", "metal"),
     }
 
 

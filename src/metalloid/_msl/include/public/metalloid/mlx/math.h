@@ -22,9 +22,12 @@ template <typename T> METALLOID_HELPER enable_if_t<is_same_v<T, bfloat>, T> log1
         return convert<T>(metal::simd_shuffle_and_fill_up(convert<Bits>(value), convert<Bits>(filling), lane)); \
     }
 
+namespace metalloid_shuffles {
 METALLOID_SHUFFLES(int64_t, uint2, as_type)
 METALLOID_SHUFFLES(uint64_t, uint2, as_type)
 METALLOID_SHUFFLES(bool, uint, static_cast)
+}  // namespace metalloid_shuffles
+using namespace metalloid_shuffles;
 
 #undef METALLOID_SHUFFLE
 #undef METALLOID_SHUFFLES
