@@ -135,7 +135,8 @@ class Graph:
         """Writes `name.metal`, `name.h` and `name.m` for an app, which supplies what the keywords name."""
         from ._export import export
 
-        self._ready("graph.export()")
+        if self._why_unusable:
+            self._ready("graph.export()")
         return export(self._recording, folder, name, named, optimize=self._optimize)
 
     def __repr__(self) -> str:

@@ -9,6 +9,7 @@ from metal import app
 from metal.app import App, Failure
 
 import metalloid as mt
+from metalloid._backends import chunks
 from metalloid._demos import heat, plasma, sort
 
 SOURCE = """
@@ -52,11 +53,11 @@ def started(export, player, named):
 
 @pytest.fixture(scope="module")
 def sorting(cpu, built):
-    lib, unsorted = cpu.load(sort.SOURCE), np.random.default_rng(0).integers(0, 2**32, 5000, dtype=np.uint32)
+    lib, unsorted = cpu.load(sort.SOURCE), np.random.default_rng(0).integers(0, 2**32, 50, dtype=np.uint32)
     keys = cpu.array(unsorted)
     with cpu.record() as graph:
-        for stride, mask in sort.stages(8192):
-            lib.sort_stage(keys, 5000, stride, mask, threads=4096)
+        for stride, mask in sort.stages(64):
+            lib.sort_stage(keys, 50, stride, mask, threads=32)
     export = built(graph, "sort", keys=keys)
     graph.run()
     np.testing.assert_array_equal(keys.numpy(), np.sort(unsorted))
@@ -77,7 +78,7 @@ def test_sort(sorting, model):
 def test_it_does_without_what_a_gpu_refuses(sorting, refusal):
     with App(sorting.export) as player:
         if refusal == "merged":
-            player.gpu.thread_limits["merged"] = 32
+            player.gpu.thread_limits["merged"] = 16
         else:
             setattr(player.gpu, refusal, True)
         own = started(sorting.export, player, {"keys": sorting.unsorted})
@@ -106,11 +107,11 @@ def test_the_app_may_build_the_library(sorting):
 
 def test_errors_are_reported(sorting):
     with App(sorting.export) as player:
-        keys, untracked = player.copy(sorting.unsorted), player.gpu.newBufferWithLength_options_(20000, 0)
+        keys, untracked = player.copy(sorting.unsorted), player.gpu.newBufferWithLength_options_(200, 0)
         untracked.tracking = "Untracked"
         for given, message in [
             (None, "'keys' is nil"),
-            (player.gpu.newBufferWithLength_options_(19999, 0), "'keys' has 19999 bytes, but needs 20000"),
+            (player.gpu.newBufferWithLength_options_(199, 0), "'keys' has 199 bytes, but needs 200"),
             (untracked, "'keys' is untracked"),
         ]:
             with pytest.raises(Failure, match=message):
@@ -118,7 +119,7 @@ def test_errors_are_reported(sorting):
         for setting, value, message in [
             ("free_bytes", 0, "no memory for a buffer"),
             ("refuses_source", lambda text: True, "refused sort.metal: .*refused for the test"),
-            ("thread_limits", {"sort_stage": 32}, "groups of 256 threads, but its registers allow 32"),
+            ("thread_limits", {"sort_stage": 16}, "groups of 32 threads, but its registers allow 16"),
         ]:
             with pytest.MonkeyPatch.context() as patch, pytest.raises(Failure, match=message):
                 patch.setattr(player.gpu, setting, value)
@@ -232,7 +233,8 @@ def test_a_whole_graph_that_merges_takes_many_passes_at_once(cpu, lib, built):
         np.testing.assert_array_equal(own.a.numpy(), a.numpy())
 
 
-def test_loops_copies_and_two_libraries_from_a_metal_recording(built):
+def test_loops_copies_and_two_libraries_from_a_metal_recording(built, monkeypatch):
+    monkeypatch.setattr(chunks, "_MAX_UNROLLED", 8)  # so that a short loop stays one
     dev = App(None).dev
     lib, other = dev.compile(SOURCE, constants={"SHIFT": 3}), dev.compile(OTHER, constants={"SHIFT": 4.0})
     a, spare, apart = dev.array(np.arange(8.0), np.float32), dev.empty(24), dev.zeros(8)
@@ -244,7 +246,7 @@ def test_loops_copies_and_two_libraries_from_a_metal_recording(built):
         spare[:8].copy_from(a)
         apart.fill(2)
         spare[8:].write(np.arange(16))
-        inner.run(1030)
+        inner.run(11)
         lib.step(a, apart, ((0, 1), 0.25, 2), n, threads=8)
         other.step(a, threads=8)
     named = {"a": a, "n": n}

@@ -36,18 +36,24 @@ fragment float4 white() { return 1; }
 
 
 @pytest.fixture(scope="module")
-def lib(cpu):
-    return cpu.compile(SOURCE)
+def check():
+    """Its graphs build no code until they run."""
+    return mt.device("check")
+
+
+@pytest.fixture(scope="module")
+def lib(check):
+    return check.compile(SOURCE)
 
 
 @pytest.fixture
 def refused(tmp_path):
-    def check(graph, message, name="job", **named):
+    def refuse(graph, message, name="job", **named):
         with pytest.raises(mt.ArgumentError, match=message):
             graph.export(tmp_path / "out", name, **named)
         assert not (tmp_path / "out").exists()
 
-    return check
+    return refuse
 
 
 def recorded(dev, call, *arguments, **keywords):
@@ -56,17 +62,17 @@ def recorded(dev, call, *arguments, **keywords):
     return graph
 
 
-def test_names_that_do_not_fit(cpu, lib, refused):
-    a, b = cpu.zeros(16), cpu.zeros(16)
-    graph = recorded(cpu, lib.copy4, a[4:], b, threads=2)
+def test_names_that_do_not_fit(check, lib, refused):
+    a, b = check.zeros(16), check.zeros(16)
+    graph = recorded(check, lib.copy4, a[4:], b, threads=2)
     refused(graph, "the name is '../job'", name="../job")
     refused(graph, "'class' cannot be a name", **{"class": a})
     refused(graph, "'größe' cannot be a name", größe=a)
     refused(graph, "'a' is a NumPy array", a=np.zeros(4))
     for unused in (
-        cpu.zeros(4),
+        check.zeros(4),
         a[:4],
-        cpu.texture(shape=(2, 2), format="r32float"),
+        check.texture(shape=(2, 2), format="r32float"),
         mt.Variable(1),
         mt.Counter(),
     ):
@@ -76,26 +82,26 @@ def test_names_that_do_not_fit(cpu, lib, refused):
     refused(graph, r"'out' of copy4\(\) starts 12 bytes into", a=a[1:])
 
 
-def test_what_cannot_be_expressed(cpu, lib, refused, monkeypatch):
-    a, both, bits = cpu.array(np.arange(64.0), np.float32), mt.Variable((1, 2)), mt.Variable((1,))
-    refused(recorded(cpu, lib.through, (a,), threads=1), r"'parts' of through\(\) is an argument buffer")
-    target = cpu.texture(shape=(2, 2), format="rgba8unorm")
-    refused(recorded(cpu, cpu.draw, lib.corner, lib.white, target=target, vertices=3), "has a draw")
-    graph = recorded(cpu, lib.values, bits, both, both, threads=1)
+def test_what_cannot_be_expressed(check, lib, refused, monkeypatch):
+    a, both, bits = check.array(np.arange(64.0), np.float32), mt.Variable((1, 2)), mt.Variable((1,))
+    refused(recorded(check, lib.through, (a,), threads=1), r"'parts' of through\(\) is an argument buffer")
+    target = check.texture(shape=(2, 2), format="rgba8unorm")
+    refused(recorded(check, check.draw, lib.corner, lib.white, target=target, vertices=3), "has a draw")
+    graph = recorded(check, lib.values, bits, both, both, threads=1)
     refused(graph, "'both' stands for arguments of the types 'float2', 'int2'", both=both)
     refused(graph, "'bits' is a 'Bits', which has a union, a bit field", bits=bits)
     monkeypatch.setattr(resources, "_MAX_EMBEDDED", 100)
     refused(
-        recorded(cpu, lib.copy, cpu.zeros(64), a, threads=64), r"largest is the argument 'in' of copy\(\)"
+        recorded(check, lib.copy, check.zeros(64), a, threads=64), r"largest is the argument 'in' of copy\(\)"
     )
 
 
-def test_a_command_that_is_not_known(cpu, lib, refused, monkeypatch):
+def test_a_command_that_is_not_known(check, lib, refused, monkeypatch):
     @dataclass(frozen=True)
     class Condition:
         flag: int
 
-    graph = recorded(cpu, cpu.zeros(4).fill, 1)
+    graph = recorded(check, check.zeros(4).fill, 1)
     graph._recording.commands.append(Loop((Condition(1),), 2))
     refused(graph, "has a Condition, which cannot be exported")
     stopping = make_dataclass("Loop", [("until", int, None)], bases=(Loop,), frozen=True)
@@ -104,23 +110,23 @@ def test_a_command_that_is_not_known(cpu, lib, refused, monkeypatch):
     refused(graph, "has a Loop with 'until'")
 
 
-def test_one_librarys_overload_is_kept_from_another(cpu, lib, refused):
-    other = cpu.compile("using namespace metal; kernel void grow(device float* a) { *a = exp(*a); }")
-    a, b = cpu.zeros(1), cpu.zeros(1)
-    with cpu.record(optimize=False) as graph:
+def test_one_librarys_overload_is_kept_from_another(check, lib, refused):
+    other = check.compile("using namespace metal; kernel void grow(device float* a) { *a = exp(*a); }")
+    a, b = check.zeros(1), check.zeros(1)
+    with check.record(optimize=False) as graph:
         lib.copy(a, b, threads=1)
         other.grow(a, threads=1)
     refused(graph, "the 'exp' of <source> would also apply")
 
 
-def test_an_open_recording(cpu, refused):
-    with cpu.record() as graph:
+def test_an_open_recording(check, refused):
+    with check.record() as graph:
         refused(graph, "still open")
 
 
-def test_only_unedited_exports_are_replaced(cpu, tmp_path):
+def test_only_unedited_exports_are_replaced(check, tmp_path):
     counter = mt.Counter(41)
-    graph = recorded(cpu, counter.advance)
+    graph = recorded(check, counter.advance)
     metal, header, code = paths = graph.export(tmp_path / "a" / "b", "job", turn=counter)
     assert [path.name for path in paths] == ["job.metal", "job.h", "job.m"]
     header.write_bytes(b"\xef\xbb\xbf" + header.read_bytes().replace(b"\n", b"\r\n"))
@@ -151,9 +157,9 @@ def test_only_unedited_exports_are_replaced(cpu, tmp_path):
         ("moved", 16, True),
     ],
 )
-def test_contents_are_kept_only_if_they_may_be_read(cpu, lib, kernel, threads, is_kept):
-    source, between, filled, target = arrays = [cpu.zeros(16) for _ in range(4)]
-    with cpu.record(optimize=False) as graph:
+def test_contents_are_kept_only_if_they_may_be_read(check, lib, kernel, threads, is_kept):
+    source, between, filled, target = arrays = [check.zeros(16) for _ in range(4)]
+    with check.record(optimize=False) as graph:
         lib[kernel](between, source, threads=threads)
         filled.fill(1)
         lib.add(filled, between, threads=16)
