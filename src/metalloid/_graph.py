@@ -13,6 +13,7 @@ from weakref import WeakSet
 import numpy as np
 
 from ._arguments.wording import Mismatch, counted, describe
+from ._compat.joining import joined
 from ._errors import ArgumentError
 from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
@@ -108,7 +109,8 @@ class Graph:
             return Tuning([], why if recording.commands else "it is empty")
         from ._optimize.tuning import safe_repeat, tune
 
-        commands, variables = tuple(recording.commands), self._packed_variables()
+        commands = joined(tuple(recording.commands), recording.device, backend.merging)
+        variables = self._packed_variables()
         # A log may be full by now, so each trial starts where the last run did.
         last_repeat, counters = self._last_run or (safe_repeat(commands), {})
         counters = counters if counters and not repeat else self._checked_counters(repeat or 1)
@@ -146,10 +148,9 @@ class Graph:
         recorded, backend = tuple(self._recording.commands), self._recording.device._backend
         if not self._optimize:
             return backend.replay(recorded, optimize=False)
-        from ._compat.joining import joined
         from ._optimize.replay import PlannedReplay
 
-        return PlannedReplay(joined(recorded, self._recording.device), backend)
+        return PlannedReplay(joined(recorded, self._recording.device, backend.merging), backend)
 
     def _ready(self, caller: str) -> Replay:
         if self._why_unusable:

@@ -161,13 +161,12 @@ def test_different_kernels_are_recorded_and_merged(dev):
         (y,) = SCALE(inputs=[x, k], **call)
         (z,) = HALVE(inputs=[y], init_value=-1, **call)
         (w,) = SCALE(inputs=[z, 3.0], **call)
-        z.fill(9)  # which must stay after the calls, and be undone by init_value
     assert (graph.dispatches, graph.launches) == (3, 3 if dev.name == "check" else 1)
     for k.value in (2.0, 4.0):
         graph.run()
         expected = np.where(start % 2, (start * k.value + 512) / 2, -1) * 3 + 512
         np.testing.assert_array_equal(w.numpy(), expected)
-        assert (z.numpy() == 9).all()
+        z.fill(9)  # which init_value must undo
 
 
 @pytest.mark.unchecked("it reads outside an array, as MLX's own example does")

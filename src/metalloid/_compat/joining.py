@@ -1,7 +1,7 @@
-"""Lets the recorded calls of different `metal_kernel`s merge.
+"""Lets the recorded calls of different `metal_kernel`s merge on Metal.
 
-The planner merges only kernels of one file, and each body is compiled alone. So bodies that a graph calls one after
-another are compiled again together. The fills of `init_value` move out from between them.
+A merged kernel in Metal source can call only the kernels of one file, and each body is compiled alone. So bodies that
+a graph calls one after another are compiled again together.
 """
 
 from __future__ import annotations
@@ -14,12 +14,13 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from metalloid._backends.commands import Advance, Command, Dispatch, Fill, Loop, Region
+from metalloid._backends.commands import Advance, Command, Dispatch, Fill, Loop
 from metalloid._errors import CompileError
 
 from .bodies import FORMS, Form, library_of
 
 if TYPE_CHECKING:
+    from metalloid._backends.base import MergeLimits
     from metalloid._device import Device
     from metalloid._msl.compiler import Entry
 
@@ -27,11 +28,10 @@ _MAX_JOINED = 32
 _REACHES_PAST_BODY = re.compile(r"#\s*(?:define|undef|include|import|pragma\s+METAL)\b")
 
 
-def joined(commands: tuple[Command, ...], device: Device) -> tuple[Command, ...]:
+def joined(commands: tuple[Command, ...], device: Device, merging: MergeLimits | None) -> tuple[Command, ...]:
     """Commands with the same results."""
-    if not FORMS:
+    if not (FORMS and merging and merging.form == "source"):
         return commands
-    commands = _with_fills_first(commands)
     entries: dict[Entry, Entry] = {}
     for group in _groups(commands):
         names = _host_names([FORMS[entry] for entry in group])
@@ -40,32 +40,7 @@ def joined(commands: tuple[Command, ...], device: Device) -> tuple[Command, ...]
                 device, {name: FORMS[entry] for name, entry in zip(names, group, strict=True)}
             )
             entries |= {entry: library[name]._entry for name, entry in zip(names, group, strict=True)}
-    return _replaced(commands, entries)
-
-
-def _with_fills_first(commands: Sequence[Command]) -> tuple[Command, ...]:
-    ordered: list[Command] = []
-    run: list[Command] = []  # of bodies, which have only plain buffers
-    used: set[tuple[int, int]] = set()  # the extents of the run's arrays
-    for command in commands:
-        if isinstance(command, Dispatch) and command.entry in FORMS:
-            run.append(command)
-            regions = (each for each in command.bindings if isinstance(each, Region))
-            used |= {(each.address, each.address + each.nbytes) for each in regions}
-        elif isinstance(command, Advance) and run:
-            run.append(command)
-        elif isinstance(command, Fill) and not _overlaps(command.target, used):
-            ordered.append(command)
-        else:
-            if isinstance(command, Loop):
-                command = replace(command, body=_with_fills_first(command.body))
-            ordered += [*run, command]
-            run, used = [], set()
-    return (*ordered, *run)
-
-
-def _overlaps(region: Region, extents: set[tuple[int, int]]) -> bool:
-    return any(start < region.address + region.nbytes and region.address < end for start, end in extents)
+    return _replaced(commands, entries) if entries else commands
 
 
 def _calls(commands: Sequence[Command]) -> Iterator[Entry | None]:
@@ -75,7 +50,7 @@ def _calls(commands: Sequence[Command]) -> Iterator[Entry | None]:
             yield from _calls(command.body)
         elif isinstance(command, Dispatch) and command.entry in FORMS:
             yield None if _REACHES_PAST_BODY.search(FORMS[command.entry].body.source) else command.entry
-        elif not isinstance(command, Advance):
+        elif not isinstance(command, Advance | Fill):
             yield None
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from metalloid._arguments.wording import counted, describe
+from metalloid._backends.metal.device import MERGING
 from metalloid._compat.joining import joined
 from metalloid._listing import count_dispatches
 
@@ -36,7 +37,7 @@ def export(
     recorded = tuple(recording.commands)
     paper, values = Paper(), Values(recording, named)
     resources = Resources(paper, recording.device, named, values, recorded)
-    commands = joined(resources.commands, recording.device) if optimize else resources.commands
+    commands = joined(resources.commands, recording.device, MERGING) if optimize else resources.commands
     schedules = plan_schedules(paper, commands, resources.first_texels, optimize=optimize)
     metal = MetalFile(schedules.entries)
     summary = f"{counted(count_dispatches(recorded), 'dispatch')} in each pass"

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from metalloid._backends.metal.source import expanded_source
 from metalloid._backends.metal.source_edits import Declaration, declarations_in, link, stage_marks
+from metalloid._backends.transfers import is_transfer
 from metalloid._errors import CompileError
 from metalloid._msl.compiler import Compilation, Entry
 from metalloid._msl.frontend import declarations
@@ -62,7 +63,7 @@ class MetalFile:
             found.setdefault(key, _Part(*key)).entries.append(entry)
         parts = list(found.values())
         # Safe math is one of the things that fast math may give. Fills and copies have no floats.
-        users = [part.compilation for part in parts if part.compilation.sources[0].name != "<transfers>"]
+        users = [part.compilation for part in parts if not is_transfer(part.entries[0])]
         self.is_fast = bool(users) and all(each.options.math == "fast" for each in users)
         self.functions: dict[Entry, Function] = {}
         self._preamble = {"#include <metal_stdlib>\n": None}
@@ -198,11 +199,7 @@ def _check_independent(parts: Sequence[_Part], texts: Sequence[Tokens]) -> None:
         affected = {tokens[index] for index in calls} | {"#pragma METAL"}
         for name in sorted(affected & earlier.keys()):
             is_apart = earlier[name].compilation is not part.compilation
-            if (
-                is_apart
-                and (name.startswith("#") or name not in own)
-                and part.entries[0].signature.file != "<transfers>"
-            ):
+            if is_apart and (name.startswith("#") or name not in own) and not is_transfer(part.entries[0]):
                 files = (each.compilation.sources[each.files[0]].name for each in (earlier[name], part))
                 raise refusal(
                     "in one file, the '{}' of {} would also apply to {}".format(name, *files),
