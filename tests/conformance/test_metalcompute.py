@@ -30,7 +30,10 @@ def device(dev):
         yield mc.Device()
 
 
-def test_buffers_are_bytes_that_the_host_shares(device):
+@pytest.mark.parametrize("as_on_cuda", [False, True])
+def test_buffers_are_bytes_that_the_host_shares(device, monkeypatch, as_on_cuda):
+    if as_on_cuda:
+        monkeypatch.setattr(mc, "shared_with_host", lambda array: None)
     add, count = device.kernel(PROGRAM).function("add"), 1500  # not whole groups, and with no guard
     source, target = device.buffer(np.arange(count, dtype="f")), device.buffer(4 * count)
     inputs, outputs = memoryview(source).cast("f"), np.frombuffer(target, "f")

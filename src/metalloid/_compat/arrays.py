@@ -51,7 +51,9 @@ class Input(NamedTuple):
 def library_of(value: object) -> str | None:
     """Of an array or a dtype. It never imports one: whoever holds the value has done that."""
     for module, names in (("mlx.core", ("array", "Dtype")), ("torch", ("Tensor", "dtype"))):
-        if module in sys.modules and isinstance(value, tuple(getattr(sys.modules[module], n) for n in names)):
+        if sys.modules.get(module) and isinstance(
+            value, tuple(getattr(sys.modules[module], n) for n in names)
+        ):
             return module
     return "numpy" if isinstance(value, np.ndarray) else "metalloid" if is_tensor(value) else None
 

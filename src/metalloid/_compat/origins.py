@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 _OURS = f"{Path(__file__).parents[1]}{os.sep}"
 _MAX_FRAMES = 6
+_MAX_PIECES = 32  # each takes a search of the whole text, and a generated one may have thousands
 _LEAST_SHARE = 0.75  # of a literal that a text must hold, for it to have come from there
 _LEAST_CHARACTERS = 6
 # What differs between a line as it is written in Python and as it is in the string.
@@ -94,13 +95,14 @@ def _find(text: str, lines: Sequence[str], running: Sequence[Place]) -> list[Pla
             _literals("".join(linecache.getlines(file))), key=lambda each: _distance(each[0].number, line)
         )
     ]
-    while wanted := {index: key for index, key in enumerate(keys) if key and not found[index]}:
+    for _ in range(_MAX_PIECES):
+        wanted = {index: key for index, key in enumerate(keys) if key and not found[index]}
         matches = [
             (*match, file, literal) for file, literal in literals if (match := _match(wanted, literal))
         ]
         if not matches:
             break
-        _, numbers, file, _ = max(matches, key=lambda match: match[0])
+        _score, numbers, file, _literal = max(matches, key=lambda match: match[0])
         for index, number in numbers.items():
             found[index] = Place(file, number)
         literals = [(file, literal) for _, _, file, literal in matches]  # a piece may be used again

@@ -1,4 +1,4 @@
-"""Fills in graph.h and graph.m, the C interface and the Objective-C behind it."""
+"""Fills in graph.h, the C interface, and graph.m, the code behind it, which takes in making.m and encoding.m."""
 
 from __future__ import annotations
 
@@ -70,7 +70,8 @@ def host_files(
         rows_length=max((line.live.nbytes for line in tables.lines if line.live), default=1),
         source=_lines(map(literal, metal.text.encode().splitlines(keepends=True))),
         tables="\n\n".join([*_state_code(name, values), tables.text]),
-        is_fast="YES" if metal.is_fast else "NO",
+        making=_filled("making.m", name=name, is_fast="YES" if metal.is_fast else "NO"),
+        encoding=_filled("encoding.m"),
         supplied_arguments=", ".join([*(each.keyword for each in supplied), "nil"]),
         encode_body=_lines(_ENCODE_WITH_VALUES if values else _ENCODE),
     )

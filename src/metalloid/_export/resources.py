@@ -168,9 +168,7 @@ class Resources:
             if value._image.memory in self._images:
                 raise refusal(f"'{keyword}' is a texture that has another name already", "Name it once.")
             memory = self._add_image(value._image, keyword).memory
-            sides = " × ".join(
-                map(str, value._size[: 1 if value.kind == "1d" else 2 if value.kind == "2d" else 3])
-            )
+            sides = " × ".join(map(str, value._size if value._size[2] > 1 else value._size[:2]))
             described = f"a {value.kind} texture of {sides} {value.format} texels"
         else:
             extent = _Extent(value._address, value._address + value.nbytes, keyword)
@@ -195,6 +193,10 @@ class Resources:
     def _add_image(self, recorded: Image, label: str) -> Image:
         with self._paper.noting() as recipe:
             image = self._paper.allocator.texture(recorded.kind, recorded.format, recorded.size)
+        if recipe[-1].receiver.text != "device":  # the back end has put it in a buffer of its own
+            raise refusal(
+                f"'{label}' is a '{recorded.kind}' texture, which cannot be exported", "Use an array."
+            )
         self._paper.things[memory_of(image).resource] = Thing("texture", label, recipe=recipe)
         self._images[recorded.memory] = image
         return image

@@ -16,7 +16,7 @@ from metalloid._msl.signature import Parameter
 from metalloid._msl.types import TextureType, as_array
 from metalloid._util import align_up
 
-from .names import comment, identifier, literal, refusal
+from .names import comment, identifier, literal
 from .paper import Message, Paper, Term
 from .resources import Supplied, contents_of
 from .schedules import Line, Parts, Schedule, Schedules, entry_of, lines_in
@@ -159,11 +159,6 @@ class Tables:
             if thing.buffer:
                 continue
             made, kind = thing.recipe[-1], thing.recipe[0].receiver.text
-            if made.receiver.text != "device":
-                raise refusal(
-                    f"the {thing.kind} '{thing.label}' lies in a buffer",
-                    "Name it, so that the app supplies it.",
-                )
             statements = [
                 f"{kind} *descriptor = [[{kind} alloc] init];",
                 *(
