@@ -51,7 +51,11 @@ static void encode_directly(Encoding *encoding, const Line *line, const Launch *
         else if (binding->use == SAMPLER) [encoder setSamplerState:object atIndex:binding->index];
         else [encoder setBuffer:object offset:offset_of(binding, line, pass) atIndex:binding->index];
     }
-    [encoder dispatchThreads:launch->threads threadsPerThreadgroup:launch->group];
+    MTLSize threads = launch->threads, group = launch->group;
+    if (threads.width % group.width || threads.height % group.height || threads.depth % group.depth)
+        [encoder dispatchThreads:threads threadsPerThreadgroup:group];
+    else
+        [encoder dispatchThreadgroups:groups_of(launch) threadsPerThreadgroup:group];
     // Or it would count against the later kernels of this encoder.
     for (const Binding *binding = launch->bindings; binding->use != END; binding++)
         if (binding->use == THREADGROUP) [encoder setThreadgroupMemoryLength:0 atIndex:binding->index];

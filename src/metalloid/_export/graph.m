@@ -163,8 +163,8 @@ MAYBE_UNUSED static bool check_resource(id<MTLResource> resource, const char *na
 
 MAYBE_UNUSED static bool check_buffer(id<MTLBuffer> buffer, const char *name, NSUInteger length, char **error) {
     if (!check_resource(buffer, name, error)) return false;
-    return [buffer length] >= length
-        || fail(error, "'%s' has %lu bytes, but needs %lu", name, (unsigned long)[buffer length], (unsigned long)length);
+    unsigned long given = [buffer length];
+    return given >= length || fail(error, "'%s' has %lu bytes, but needs %lu", name, given, (unsigned long)length);
 }
 
 // MARK: - This graph

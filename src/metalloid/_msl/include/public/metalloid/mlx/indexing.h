@@ -38,7 +38,8 @@ template <typename To, typename From> METALLOID_HELPER To cast_to(From value) { 
 
 // Where an array keeps the element that is number `element` in row order.
 template <typename Index = int64_t>
-METALLOID_HELPER Index elem_to_loc(Index element, constant const int* shape, constant const int64_t* strides, int ndim) {
+METALLOID_HELPER Index elem_to_loc(Index element, constant const int* shape, constant const int64_t* strides,
+                                   int ndim) {
     Index place = 0;
     for (int axis = ndim; axis-- > 0; element /= shape[axis]) place += element % shape[axis] * Index(strides[axis]);
     return place;
@@ -72,7 +73,8 @@ METALLOID_HELPER vec<Index, 2> elem_to_loc_2_nd(uint3 at, constant const int* sh
 
 template <typename Index = int64_t>
 METALLOID_HELPER vec<Index, 3> elem_to_loc_3_nd(uint3 at, constant const int* shape, constant const int64_t* first,
-                                                constant const int64_t* second, constant const int64_t* third, int ndim) {
+                                                constant const int64_t* second, constant const int64_t* third,
+                                                int ndim) {
     return vec<Index, 3>(elem_to_loc_2_nd<Index>(at, shape, first, second, ndim),
                          elem_to_loc<Index>(at, shape, third, ndim));
 }
