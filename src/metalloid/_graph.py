@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -11,6 +13,7 @@ from weakref import WeakSet
 import numpy as np
 
 from ._arguments.wording import Mismatch, counted, describe
+from ._compat.joining import joined
 from ._errors import ArgumentError
 from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
@@ -106,7 +109,8 @@ class Graph:
             return Tuning([], why if recording.commands else "it is empty")
         from ._optimize.tuning import safe_repeat, tune
 
-        commands, variables = tuple(recording.commands), self._packed_variables()
+        commands = joined(tuple(recording.commands), recording.device, backend.merging)
+        variables = self._packed_variables()
         # A log may be full by now, so each trial starts where the last run did.
         last_repeat, counters = self._last_run or (safe_repeat(commands), {})
         counters = counters if counters and not repeat else self._checked_counters(repeat or 1)
@@ -129,6 +133,14 @@ class Graph:
         )
         return "\n".join([heading, *listing(replay.commands, "  "), *replay.notes()])
 
+    def export(self, folder: str | PathLike[str], name: str, **named: object) -> list[Path]:
+        """Writes `name.metal`, `name.h` and `name.m` for an app, which supplies what the keywords name."""
+        from ._export import export
+
+        if self._why_unusable:
+            self._ready("graph.export()")
+        return export(self._recording, folder, name, named, optimize=self._optimize)
+
     def __repr__(self) -> str:
         return f"<Graph of {counted(self.dispatches, 'dispatch')} on {self._recording.device.name}>"
 
@@ -139,6 +151,7 @@ class Graph:
         from ._optimize.choices import Choices
         from ._optimize.replay import PlannedReplay
 
+        recorded = joined(recorded, self._recording.device, backend.merging)
         return PlannedReplay(recorded, backend, None if self._merge else Choices(merge=False))
 
     def _ready(self, caller: str) -> Replay:

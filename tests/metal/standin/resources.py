@@ -7,7 +7,7 @@ from metalloid._backends.commands import Image, Region, Sampling
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._formats import FORMATS
 
-from .bridge import Object, name_of, require, selector, value
+from .bridge import Object, check_call, name_of, require, selector, value
 
 FREED, UNDEFINED = 0xDD, 0xCD
 _KINDS = {
@@ -111,7 +111,7 @@ class Texture(Object):
             "a side that the texture's type lacks must be 1",
         )
         require((kind == "buffer") == (buffer is not None), "only a texture buffer lies in a buffer here")
-        self.usage, self.pixel_format = settings["Usage"], settings["PixelFormat"]
+        self.settings, self.pixel_format = dict(settings), settings["PixelFormat"]
         require(kind[0] in "23" or not self.allows("RenderTarget"), "a 1-D texture cannot be a render target")
         format_ = FORMATS[name_of("MTLPixelFormat", self.pixel_format).lower()]
         self.sides, self.layers, self.buffer = (width, height, depth), layers, buffer
@@ -125,7 +125,17 @@ class Texture(Object):
         self.handle = None
 
     def allows(self, usage):
-        return self.usage & value(f"TextureUsage{usage}")
+        return self.settings["Usage"] & value(f"TextureUsage{usage}")
+
+    def __getattr__(self, name):
+        if name not in ("textureType", "pixelFormat", "width", "height", "depth", "arrayLength", "usage"):
+            return super().__getattr__(name)
+        check_call(self, name, ())
+        return lambda: self.settings[name[0].upper() + name[1:]]
+
+    @selector
+    def hazardTrackingMode(self):
+        return value("HazardTrackingModeTracked")
 
     @selector
     def gpuResourceID(self):
