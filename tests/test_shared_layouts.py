@@ -82,7 +82,8 @@ def cpu_runtime():
         **packed(
             "Stage",
             replay._STAGE,
-            "run arguments argument_bytes threads unit first_shift shift_count first_slab slab_threads lag range_offset",
+            "run arguments argument_bytes threads unit first_shift shift_count "
+            "first_slab slab_threads lag range_offset",
         ),
         **packed("Bands", replay._BANDS, "slabs count stride lag passes stage_count is_ring are_gaps"),
         "running_stage_at": pool.THREADGROUP_CAPACITY - 8,

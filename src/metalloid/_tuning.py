@@ -28,5 +28,6 @@ class Tuning:
             f"{seconds * 1e6:12.2f} us  {'kept' * is_kept:4}  {change}"
             for change, seconds, is_kept in self._trials
         )
-        heading = f"Timed {len(self._trials)} plans, and kept one that is {self.speedup:.2f} times as fast as the first."
+        count, speedup = len(self._trials), self.speedup
+        heading = f"Timed {count} plans, and kept one that is {speedup:.2f} times as fast as the first."
         return "\n".join([heading, f"{'A pass':>15}        What changes from the last that was kept", *rows])
