@@ -106,6 +106,7 @@ kernel void spaces(device float* far, constant float* fixed, device Body* bodies
 kernel void statements(device float* out, device atomic_uint* count, device atomic_ulong* wide, uint i GRID) {
     auto& first = out[0];  // reference 'auto&'
     float vertex = 1;  // 'vertex' is a keyword
+    first = vertex;
     static const float half_ = 0.5f;  // cannot be static
     constant float third = 0.3f;  // cannot be 'constant'
     register int quick = 0;  // no 'register'

@@ -115,7 +115,7 @@ def _bare_pointer(tokens: Tokens, type_: int) -> int | None:
 
 def _has_space_before(tokens: Tokens, index: int) -> bool:
     while tokens[index := index - 1] not in SPACES:
-        opening = tokens.partners.get(index, index)
+        opening = min(index, tokens.partners.get(index, index))
         if tokens[opening - 1] in ("coherent", "alignas", "__attribute__") or is_attribute(tokens, opening):
             index = opening
         elif not is_word(tokens[index]) and tokens[index] != "::":

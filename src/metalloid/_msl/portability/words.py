@@ -13,6 +13,7 @@ Found: TypeAlias = Iterator[tuple[int, str]]  # a token, and what is wrong there
 
 SPACES = frozenset({"device", "constant", "threadgroup", "thread"})
 SPACES |= {"threadgroup_imageblock", "ray_data", "object_data"}
+_KEYWORDS = SPACES | declarations.STAGES
 
 _RELAXED = "Use memory_order_relaxed, and order memory with a barrier or atomic_thread_fence"
 _ABSENT = {
@@ -29,6 +30,7 @@ _ABSENT = {
     "memory_order_release": _RELAXED,
     "memory_order_acq_rel": _RELAXED,
 }
+_BEFORE_SPECIFIER = frozenset({")", "const", "volatile", "&", *SPACES})  # Apple takes `void f() noexcept`
 _ATOMIC_ACCESS = re.compile(r"atomic_\w+_explicit")
 # These take one of the library's classes, through which C++ finds them.
 _FOUND_BY_ARGUMENT = re.compile(r"(make_filled_)?simdgroup_\w+|simd_(all|any)|quad_(all|any)|as_type|_\w+")
@@ -38,11 +40,19 @@ def problems(tokens: Tokens) -> Found:
     yield from _absent(tokens)
     yield from _orders(tokens)
     yield from _unqualified(tokens)
-    wanted = {*SPACES, *declarations.STAGES, "static", "main", "max_total_threads_per_threadgroup"}
+    wanted = {*_KEYWORDS, "static", "main", "max_total_threads_per_threadgroup"}
     structure = Structure(tokens, set(tokens.positions(wanted)))
     derived = {tokens[scope.name] for scope in structure.classes if scope.name and _has_base(tokens, scope)}
+    named = set()
     for index, place in structure.places.items():
-        if message := _misplaced(tokens, index, place):
+        if tokens[index] in _KEYWORDS and _is_a_name(tokens, index, place):
+            if tokens[index] not in named or _is_declared(tokens, index):  # not again at each use
+                yield (
+                    index,
+                    f"'{tokens[index]}' is a keyword in Metal, so nothing can have that name.\nRename it.",
+                )
+            named.add(tokens[index])
+        elif message := _misplaced(tokens, index, place):
             yield index, message
         elif derived and tokens[index] in declarations.STAGES:
             yield from _derived_arguments(tokens, index, derived)
@@ -55,13 +65,7 @@ def _absent(tokens: Tokens) -> Found:
             yield index, f"Metal 3.2 has no '{word}'.\n{_ABSENT[word]}."
         elif word == "delete" and before != "=":
             yield index, "Metal has no 'delete'.\nRemove it."
-        elif word == "noexcept" and before not in (
-            ")",
-            "const",
-            "volatile",
-            "&",
-            *SPACES,
-        ):  # the specifier is taken
+        elif word == "noexcept" and before not in _BEFORE_SPECIFIER:
             yield index, "Metal has no operator 'noexcept'.\nNothing throws, so write 'true'."
         elif word == before == "long":
             yield index, "Metal has no 'long long'.\nWrite 'long' or 'ulong', which have 64 bits."
@@ -87,8 +91,7 @@ def _unqualified(tokens: Tokens) -> Found:
         before = tokens[index - 1]
         if before in (".", "->") or (before == "::" and tokens[index + 1] != ";"):
             continue
-        is_declared = is_word(before) and before not in ("return", "else")
-        if place.scope.kind is Kind.CODE and tokens[index + 1] == "(" and not is_declared:
+        if place.scope.kind is Kind.CODE and tokens[index + 1] == "(" and not _is_declared(tokens, index):
             calls[index] = tokens[index]
         else:  # the user's own, or named by a using-declaration
             names.discard(tokens[index])
@@ -98,6 +101,10 @@ def _unqualified(tokens: Tokens) -> Found:
                 index,
                 f"'{name}' is in the namespace metal.\nWrite 'metal::{name}', or add 'using namespace metal;'.",
             )
+
+
+def _is_declared(tokens: Tokens, name: int) -> bool:
+    return is_word(tokens[name - 1]) and tokens[name - 1] not in ("return", "else")
 
 
 def _misplaced(tokens: Tokens, index: int, place: Place) -> str | None:
@@ -112,8 +119,6 @@ def _misplaced(tokens: Tokens, index: int, place: Place) -> str | None:
         if not _follows_parameters(tokens, index, place):
             return None
         return f"[[{word}]] cannot follow the parameters.\nPut it before 'kernel'."
-    if _is_a_name(tokens, index, place):
-        return f"'{word}' is a keyword in Metal, so nothing can have that name.\nRename it."
     if word == "constant" and is_in_code and _declares_variable(tokens, index, place):
         return "A variable in a function cannot be 'constant'.\nWrite 'const', or move it to program scope."
     if word == "threadgroup" and is_in_code and _declares_variable(tokens, index, place):
