@@ -23,8 +23,8 @@ struct Group {
     Exchange exchange;
 };
 
-extern "C" int __mt_resume(const char* arguments, const Thread* thread, char* threadgroup_memory, int number,
-                           char* frames, ulong index);
+// `__mt_resume` from one number on.
+typedef int Resume(const char* arguments, const Thread* thread, char* threadgroup_memory, char* frames, ulong index);
 extern "C" void __mt_sweep_from(int number, Group* group);
 
 EXPORT void __mt_offer(const Thread* thread, int operation, uint a, uint b, uint c, uint d, uint e, uint f) {
@@ -41,21 +41,21 @@ static __attribute__((noinline)) uint lanes_at(const Group& group, uint first, i
     return group.count - first < simd_width ? active & ((1u << (group.count - first)) - 1) : active;
 }
 
-static INLINE void sweep(int number, Group* group, const char* __restrict arguments, char* __restrict memory,
-                         char* __restrict frames, const ushort* __restrict waiting, ushort* __restrict arrived) {
+static INLINE void sweep(int number, Resume* resume, Group* group, const char* __restrict arguments, char* memory,
+                         char* frames, const ushort* __restrict waiting, ushort* __restrict arrived) {
     Thread first = {.context = group};
     __mt_read_grid(arguments, &first.grid);
     enter_group(first, group->position[0], group->position[1], group->position[2]);
     each_in_group(first, [&](const Thread& thread, uint index) __attribute__((always_inline)) {
-        if (number == 0 || waiting[index] == number) arrived[index] = __mt_resume(arguments, &thread, memory, number, frames, index);
+        if (number == 0 || waiting[index] == number) arrived[index] = resume(arguments, &thread, memory, frames, index);
     });
 }
 
-EXPORT void __mt_sweep(int number, int operation, Group* group) {
+EXPORT void __mt_sweep(int number, int operation, Resume* resume, Group* group) {
     for (uint first = 0; operation > __mt_meet_join && first < group->count; first += simd_width) {
         if (uint active = lanes_at(*group, first, number)) settle(group->exchange, operation, first, active);
     }
-    sweep(number, group, group->arguments, group->threadgroup_memory, group->frames, group->waiting, group->arrived);
+    sweep(number, resume, group, group->arguments, group->threadgroup_memory, group->frames, group->waiting, group->arrived);
 }
 
 // The lowest number above `floor` at which a thread waits.

@@ -181,17 +181,24 @@ def _suspend(block: Block, number: int, saved: dict[str, str], frames: _Frames) 
 
 
 def _sweeps(operations: list[int]) -> str:
-    """`__mt_sweep_from(number, group)` calls a copy of the glue's `__mt_sweep` that is made for that number."""
+    """`__mt_sweep_from(number, group)` calls a copy of the glue's `__mt_sweep` that is made for that number.
+
+    Each gets a `__mt_resume` of its own. Inlined with a constant number, only that number's blocks are ever copied.
+    """
+    before, after = "ptr noalias %arguments, ptr noalias %thread, ptr %threadgroup", "ptr %frames, i64 %index"
     lines = [
         "declare void @__mt_offer(ptr, i32, i32, i32, i32, i32, i32, i32)",
         "declare i64 @__mt_outcome(ptr, i32)",
-        "declare void @__mt_sweep(i32, i32, ptr)",
+        "declare void @__mt_sweep(i32, i32, ptr, ptr)",
     ]
     numbers = range(len(operations) + 1)
     for number, operation in enumerate([-1, *operations]):
         lines += [
+            f"define internal i32 @resume.{number}({before}, {after}) alwaysinline nounwind {{",
+            f"  %next = call i32 @{_RESUME}({before}, i32 {number}, {after})",
+            "  ret i32 %next\n}",
             f"define internal void @sweep.{number}(ptr %group) noinline nounwind {{",
-            f"  call void @__mt_sweep(i32 {number}, i32 {operation}, ptr %group)",
+            f"  call void @__mt_sweep(i32 {number}, i32 {operation}, ptr @resume.{number}, ptr %group)",
             "  ret void\n}",
         ]
     table = f"[{len(numbers)} x ptr]"

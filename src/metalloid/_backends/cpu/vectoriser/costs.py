@@ -25,10 +25,11 @@ class _Prices(NamedTuple):
     arithmetic: float
     gather: float
     scatter: float
+    walking_gather: float  # these are higher, since the scalar loop is then so quick
+    walking_scatter: float = 16
 
 
-_AVX512, _AVX2, _OTHER = _Prices(1 / 8, 0, 0), _Prices(1 / 6, 2, 6), _Prices(1 / 3, 4, 6)
-_WALKING = _Prices(0, 12, 16)  # more than the others, since the scalar loop is then so quick
+_AVX512, _AVX2, _OTHER = _Prices(1 / 8, 0, 0, 6.5), _Prices(1 / 6, 2, 6, 12), _Prices(1 / 3, 4, 6, 12)
 _LANE_BY_LANE = 6
 _SCALAR_RENDEZVOUS = 40
 _ROUNDS = 16  # of a loop
@@ -81,12 +82,17 @@ class Costs:
         )
         if address.is_regular and not address.is_uniform and abs(third - second) <= _SHORT_STEP * size:
             return 0
+        if (
+            size == 4
+            and self._pointers.base_and_offset(access.pointer)[1] % 8 == 4
+            and address.scale % 8 == 0
+        ):
+            return 0  # it goes with the member before it
+        prices = self._prices if size >= 4 else _OTHER
         if loops and self._walks(access.pointer, loops[-1]):
-            prices = _WALKING
-        elif address.is_regular or not (address.is_data or self._is_local(access.pointer)):
+            return prices.walking_scatter if is_store else prices.walking_gather
+        if address.is_regular or not (address.is_data or self._is_local(access.pointer)):
             return 0  # it often turns out to be consecutive
-        else:
-            prices = self._prices if size >= 4 else _OTHER
         return prices.scatter if is_store else prices.gather
 
     def _is_local(self, pointer: str) -> bool:
