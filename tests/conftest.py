@@ -10,7 +10,7 @@ from metalloid import _device
 os.environ["METALLOID_RAISE_PLANNER_FAULTS"] = "1"
 
 # Metal's stand-in as each kind of Mac, with the tests that it takes. `--device standin-m1` picks one.
-REPLAY_TESTS = ("conformance/test_graphs.py", "conformance/test_merging.py")
+REPLAY_TESTS = ("conformance/test_graphs.py", "conformance/test_merging.py", "conformance/test_loops.py")
 STANDINS = {
     "standin-m3": ("conformance/", "interop/", "profiling/"),
     "standin-m1": REPLAY_TESTS,

@@ -12,7 +12,7 @@ LAYERS = [
     "_msl",
     "_backends",
     "_optimize",
-    "_device _library _kernel _function _array _texture _sampler _graph _live _tuning "
+    "_device _library _kernel _function _array _texture _sampler _graph _live _tuning _steering _transfers _control "
     "_constants _draw _recording _listing _arguments _interop _compat _export",
     "_profiling",
     "__init__",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -12,12 +12,15 @@ from numpy.typing import DTypeLike, NDArray
 from ._arguments.dtypes import DType, Shape
 from ._arguments.host import converted, device_dtype, flat_bytes, is_tensor, native
 from ._arguments.staging import upload
-from ._arguments.views import reshaped, sliced
+from ._arguments.views import field_of, reshaped, sliced
 from ._arguments.wording import Mismatch, describe
-from ._backends.commands import Copy, Fill, Region
-from ._errors import ArgumentError
+from ._backends.commands import Copy, Region
+from ._control.moving import MOST_MOVES
+from ._errors import ArgumentError, OutOfRangeError
+from ._live import Counter, Variable
 from ._observers import submitting
 from ._recording import OPEN, recording_on
+from ._transfers import copy_region, fill_region
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -95,6 +98,14 @@ class Array:
             out[...] = result
         return out
 
+    def item(self) -> Any:
+        """Waits for the device, then gives the only element as a Python number."""
+        if self.size != 1:
+            raise ArgumentError(
+                f"item(): the array has shape {self._shape}. Index one element, or use .numpy()."
+            )
+        return self.numpy().item()
+
     @submitting
     def write(self, data: object) -> None:
         """Replaces the contents, after the work already submitted. A recording keeps a copy of `data`."""
@@ -120,23 +131,26 @@ class Array:
 
     @submitting
     def fill(self, value: object) -> None:
-        """Sets every element to `value`, or every row if it is a sequence as long as the last axis."""
+        """Sets every element to `value`, or every row if it is a sequence as long as the last axis.
+
+        A recording reads a Variable or a Counter each time it runs.
+        """
         if isinstance(value, Array):
             raise ArgumentError("fill(): the value is a device array. Use .copy_from() for that.")
         self._check_writable("fill()")
-        pattern = converted(value, self._dtype, "fill()")
-        if pattern.ndim and pattern.shape != self._shape[-pattern.ndim :]:
-            raise ArgumentError(
-                f"fill(): the value has shape {pattern.shape}, but the array has shape {self._shape}. "
-                "Pass one element, or one row."
-            )
-        if self._region.nbytes:
-            self._submit(Fill(self._region, pattern.tobytes()))
+        fill_region(
+            self._device, self._region, value, partial(_pattern, self._shape, self._dtype), self._dtype
+        )
 
     @submitting
     def copy_from(self, other: object) -> None:
-        """Copies another array of this device, or another library's on it. The two may overlap."""
+        """Copies an array or a texture of this device, or another library's array on it. The two may overlap."""
+        from ._texture import Texture
+
         self._check_writable("copy_from()")
+        if isinstance(other, Texture):
+            copy_region(self._device, self._region, other._region_like(self))
+            return
         if not isinstance(other, Array) and is_tensor(other):
             other = borrowed(self._device, other, "copy_from()", "source")
         if not isinstance(other, Array):
@@ -152,14 +166,7 @@ class Array:
                 "Copy its bits with other.view(dtype), or convert it with .write(other.numpy())."
             )
         self._check_shape(other._shape, "copy_from()")
-        target, source = self._region, other._region
-        if target.address == source.address or not target.nbytes:
-            return
-        if abs(target.address - source.address) < target.nbytes:
-            spare = Region(self._device._backend.allocate(target.nbytes, zeroed=False), 0, target.nbytes)
-            self._submit(Copy(spare, source))
-            source = spare
-        self._submit(Copy(target, source))
+        copy_region(self._device, self._region, other._region)
 
     def view(self, dtype: DTypeLike) -> Array:
         """The same bytes as another dtype. The last axis grows or shrinks, as in NumPy."""
@@ -175,20 +182,28 @@ class Array:
                     f"{new.itemsize} that {new} takes. Reshape or slice the array first."
                 )
             shape = (*shape[:-1], row_bytes // new.itemsize)
-        return Array(self._device, self._region, shape + new.shape, new.base, self._is_read_only)
+        return self._like(self._place, shape + new.shape, new.base)
 
     def reshape(self, *shape: int | tuple[int, ...]) -> Array:
         """A view with another shape. One side may be -1."""
         sides = shape[0] if len(shape) == 1 else shape
-        return Array(
-            self._device, self._region, reshaped(self._shape, sides), self._dtype, self._is_read_only
-        )
+        return self._like(self._place, reshaped(self._shape, sides), self._dtype)
 
     def __getitem__(self, index: Any) -> Array:
-        first, shape = sliced(self._shape, index)
-        itemsize = self._dtype.itemsize
-        region = Region(self._region.memory, self._region.offset + first * itemsize, prod(shape) * itemsize)
-        return Array(self._device, region, shape, self._dtype, self._is_read_only)
+        """A view: by ints, contiguous slices and Counters, or by a field's name."""
+        place = self._place
+        if isinstance(index, str):
+            offset, shape, dtype = field_of(self._shape, self._dtype, index)
+            moves = place.moves
+        else:
+            dtype = self._dtype
+            first, shape, counted = sliced(self._shape, index)
+            offset = first * dtype.itemsize
+            moves = place.moves + tuple(each._replace(step=each.step * dtype.itemsize) for each in counted)
+            if len(moves) > MOST_MOVES:
+                raise ArgumentError(f"A view can follow at most {MOST_MOVES} Counters. Reshape the array.")
+        region = Region(place.memory, place.offset + offset, prod(shape) * dtype.itemsize, (), moves)
+        return self._like(region, shape, dtype)
 
     def __setitem__(self, index: Any, value: object) -> None:
         """Fills or writes the view at `index`."""
@@ -196,10 +211,13 @@ class Array:
         if isinstance(value, Array):
             view.copy_from(value)
             return
+        if isinstance(value, Variable | Counter):
+            view.fill(value)
+            return
         if is_tensor(value) and getattr(value, "shape", view.shape) == view.shape:
             view.write(value)
             return
-        host = converted(value, self._dtype, "assignment")
+        host = converted(value, view._dtype, "assignment")
         if host.ndim < view.ndim and host.shape == view.shape[view.ndim - host.ndim :]:
             view.fill(host)
         else:
@@ -247,11 +265,14 @@ class Array:
     def __repr__(self) -> str:
         return f"<Array shape={self._shape} dtype={self._dtype} on {self._device.name}>"
 
-    def _submit(self, operation: Fill | Copy) -> None:
-        if OPEN and (recording := recording_on(self._device)):
-            recording.transfer(operation)
-        else:
-            self._device._backend.queue.submit(operation)
+    @property
+    def _place(self) -> Region:
+        """That its views are made of."""
+        return self._region
+
+    def _like(self, region: Region, shape: Shape, dtype: DType) -> Array:
+        kind = MovingView if region.moves else Array
+        return kind(self._device, region, shape, dtype, self._is_read_only)
 
     def _check_writable(self, caller: str) -> None:
         if self._is_read_only:
@@ -282,6 +303,60 @@ class Array:
         )
 
 
+class MovingView(Array):
+    """`array[counter]`. A recording follows the Counter, and anything else takes its present value."""
+
+    __slots__ = ("_moving",)
+    _tag = None  # so that no call with it is cached
+
+    def __init__(
+        self, device: Device, region: Region, shape: Shape, dtype: DType, is_read_only: bool
+    ) -> None:
+        self._device, self._moving, self._shape, self._dtype = device, region, shape, dtype
+        self._is_read_only = is_read_only
+
+    @property
+    def _place(self) -> Region:
+        return self._moving
+
+    @property
+    def _region(self) -> Region:  # type: ignore[override]
+        return self._moving if OPEN and recording_on(self._device) else self._present()._region
+
+    @property
+    def nbytes(self) -> int:
+        return self._moving.nbytes
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self._present().__dlpack__(**options)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return self._present().__cuda_array_interface__
+
+    def _present(self) -> Array:
+        region, offset = self._moving, self._moving.offset
+        for counter, step, length in region.moves:
+            assert isinstance(counter, Counter)
+            if not 0 <= counter.value < length:
+                raise OutOfRangeError(
+                    f"A Counter is {counter.value}, but it is an index of an axis of length {length}. "
+                    "Set its .value back."
+                )
+            offset += step * counter.value
+        return self._like(Region(region.memory, offset, region.nbytes), self._shape, self._dtype)
+
+
+def _pattern(shape: Shape, dtype: DType, value: object) -> bytes:
+    pattern = converted(value, dtype, "fill()")
+    if pattern.ndim and pattern.shape != shape[-pattern.ndim :]:
+        raise ArgumentError(
+            f"fill(): the value has shape {pattern.shape}, but the array has shape {shape}. "
+            "Pass one element, or one row."
+        )
+    return pattern.tobytes()
+
+
 def borrowed(device: Device, tensor: object, caller: str, name: str) -> Array:
     """Another library's array as one of ours, with the same memory."""
     from ._interop import imports
@@ -305,7 +380,7 @@ def to_copy_from(device: Device, tensor: object, dtype: DType | None, caller: st
 
 def snapshot(source: Array) -> Array:
     """A copy that is submitted at once, also inside a recording."""
-    copy = source._device._allocate(source._shape, source._dtype, zeroed=False)
+    twin = source._device._allocate(source._shape, source._dtype, zeroed=False)
     if source.nbytes:
-        source._device._backend.queue.submit(Copy(copy._region, source._region))
-    return copy
+        source._device._backend.queue.submit(Copy(twin._region, source._region))
+    return twin

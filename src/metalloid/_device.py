@@ -27,10 +27,12 @@ from ._findings import Checking, Finding
 from ._function import Function
 from ._graph import Graph, record
 from ._library import Defines, Library, PathName, make_options
+from ._live import Counter
 from ._msl.source import Source
 from ._observers import compiling, submitting
 from ._recording import recording_on
 from ._sampler import Sampler, make_sampler
+from ._steering import repeat, when
 from ._texture import Texture, make_texture
 from ._util import after_fork
 
@@ -235,6 +237,17 @@ class Device:
         optimised code, so that a profile can time it.
         """
         return record(self, optimize, merge)
+
+    def repeat(self, count: int, *, until: Array | None = None) -> AbstractContextManager[Counter]:
+        """In a recording, `with dev.repeat(count) as k:` records its block as a loop. `k` counts its passes from 0.
+
+        With `until`, one integer or bool on the device, it stops before any pass for which that is not 0.
+        """
+        return repeat(self, count, until)
+
+    def when(self, flag: Array) -> AbstractContextManager[None]:
+        """In a recording, `with dev.when(flag):` records a block that runs only if that one element is not 0."""
+        return when(self, flag)
 
     def wait(self) -> None:
         """Waits for everything submitted, and raises what failed."""

@@ -19,6 +19,10 @@ class ArgumentError(Error):
     __module__ = "metalloid"
 
 
+class OutOfRangeError(ArgumentError, IndexError):
+    """A Counter has run past the end of something."""
+
+
 class DeviceError(Error):
     """A device is missing, out of memory or unusable."""
 

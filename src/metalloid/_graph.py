@@ -2,32 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from threading import Lock
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
 import numpy as np
 
 from ._arguments.wording import Mismatch, counted, describe
+from ._backends.base import AbandonedError, Replay
+from ._backends.commands import Command, Forbidden, Region
 from ._compat.joining import joined
+from ._control.program import Program
+from ._control.recorded import count_dispatches
 from ._errors import ArgumentError
-from ._listing import count_dispatches, count_launches, listing
 from ._observers import OBSERVERS, compiling
-from ._recording import OPEN, Bound, Recording, recording_on
+from ._recording import OPEN, Recording, recording_on
+from ._steering import MAX_PASSES, checked_passes, until_region
 from ._tuning import Tuning
-from ._util import after_fork
+from ._util import BoundedDict, after_fork
 
 if TYPE_CHECKING:
-    from ._backends.base import Replay
+    from ._array import Array
     from ._device import Device
+    from ._optimize.choices import Choices
 
 _GRAPHS: WeakSet[Graph] = WeakSet()
 _MAX_EAGER_DEPTH = 8
-_MAX_REPEATS = 2**63 - 1
+_MAX_FLAGS = 8  # that a graph keeps a program for
 
 
 class Graph:
@@ -35,57 +40,72 @@ class Graph:
 
     __module__ = "metalloid"
 
-    def __init__(self, recording: Recording, optimize: bool, merge: bool = True) -> None:
-        self._recording, self._optimize, self._merge = recording, optimize, merge
-        self._replay: Replay | None = None
+    def __init__(self, recording: Recording, forbidden: Forbidden) -> None:
+        self._recording, self._forbidden = recording, forbidden
+        self._program: Program | None = None
+        self._replay: Replay | None = None  # if it can run without the program
+        self._programs_until = BoundedDict[Region, Program](_MAX_FLAGS)
+        self._choices: Choices | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
-        self._last_run: tuple[int, dict[Hashable, int]] | None = (
-            None  # its repeat, and where the Counters began
+        self._last_run: tuple[int, Region | None, dict[Hashable, int]] | None = (
+            None  # with where Counters began
         )
         self._lock = Lock()
         _GRAPHS.add(self)
 
     @property
     def dispatches(self) -> int:
-        """The dispatches in one pass as they were recorded, counting every turn of a recorded loop."""
+        """The dispatches in one pass as they were recorded, counting every turn that a recorded loop may make."""
         return count_dispatches(self._recording.commands)
 
     @property
     def launches(self) -> int:
-        """The kernel launches in one pass."""
-        return count_launches(self._ready("graph.launches").commands)
+        """The kernel launches in one pass, if no flag stops or skips any."""
+        return self._ready("graph.launches").count_launches()
 
-    def run(self, repeat: int = 1) -> None:
-        """Submits `repeat` passes, and does not wait for them. Inside a recording, records them as a loop."""
+    def run(self, repeat: int = 1, *, until: Array | None = None) -> None:
+        """Submits `repeat` passes, and does not wait for them. Inside a recording, records them as a loop.
+
+        With `until`, one integer or bool on the device, it stops before any pass for which that is not 0.
+        """
         if self._why_unusable:
             self._ready("graph.run()")
-        if type(repeat) is not int or not 0 < repeat <= _MAX_REPEATS:
-            repeat = _checked_repeat(repeat)
+        recording = self._recording
+        flag = None if until is None else until_region(recording.device, until, "graph.run()")
+        if type(repeat) is not int or not 0 < repeat <= MAX_PASSES:
+            repeat = checked_passes(repeat, "graph.run(): repeat")
             if repeat == 0:
                 return
-        recording = self._recording
         if not recording.commands:
             return
         if OPEN and (outer := recording_on(recording.device)):
-            outer.loop(recording, repeat)
+            outer.include(recording, repeat, flag, forbidden=self._forbidden)
             return
 
-        replay = self._replay or self._ready("graph.run()")
-        if OBSERVERS:
-            replay = recording.device._backend.queue.replaying(replay, self.explain)
         variables = self._packed_variables() if recording.variables else {}
+        try:
+            if self._replay and not (flag or OBSERVERS):
+                with self._lock:
+                    self._last_run = repeat, None, {}
+                    self._replay.run(repeat, variables, {})
+            else:
+                self._run_program(repeat, flag, variables)
+        except AbandonedError:  # by the checker, whose findings say why
+            pass
+
+    def _run_program(self, repeat: int, flag: Region | None, variables: dict[Hashable, bytes]) -> None:
+        program = self._program_until(flag) if flag else self._program or self._ready("graph.run()")
+        if OBSERVERS:
+            self._recording.device._backend.queue.note_graph(program, self.explain)
         with self._lock:
-            if not recording.counters:
-                self._last_run = repeat, {}
-                replay.run(repeat, variables, {})
-                return
-            counters = self._checked_counters(repeat)
-            self._last_run = _, before = repeat, dict(counters)
+            counters: dict[Any, int] = _present_values(program)
+            before = dict(counters)
+            self._last_run = repeat, flag, before
             try:
-                replay.run(repeat, variables, counters)
+                program.run(repeat, variables, counters)
             finally:
-                for counter in recording.counters:  # which another thread may have advanced meanwhile
-                    counter._value += counters[counter] - before[counter]
+                for counter, value in counters.items():  # which another thread may have advanced meanwhile
+                    counter._value += value - before[counter]
 
     def tune(self, seconds: float = 10, *, repeat: int | None = None) -> Tuning:
         """Times other plans for about so long, and keeps the fastest, for later processes too.
@@ -95,43 +115,43 @@ class Graph:
         """
         if isinstance(seconds, bool) or not isinstance(seconds, int | float | np.number) or not seconds > 0:
             raise ArgumentError(f"graph.tune(): seconds is {describe(seconds)}. Pass a number above 0.")
-        repeat = None if repeat is None else max(_checked_repeat(repeat, "graph.tune()"), 1)
-        self._ready("graph.tune()")
-        recording, backend = self._recording, self._recording.device._backend
-        if recording_on(recording.device):
+        repeat = None if repeat is None else max(checked_passes(repeat, "graph.tune(): repeat"), 1)
+        program, backend = self._ready("graph.tune()"), self._recording.device._backend
+        if recording_on(self._recording.device):
             raise ArgumentError("graph.tune(): it cannot be recorded. Call it outside the `with` block.")
-        if not (self._optimize and self._merge and backend.merging and recording.commands):
-            why = (
-                f"it was recorded with {'merge' if self._optimize else 'optimize'}=False"
-                if backend.merging
-                else "this device runs what was recorded"
-            )
-            return Tuning([], why if recording.commands else "it is empty")
+        if not program.commands:
+            return Tuning([], "it is empty")
+        if not backend.merging:
+            return Tuning([], "this device runs what was recorded")
+        if self._forbidden:
+            return Tuning([], f"it was recorded with {self._forbidden}=False")
         from ._optimize.tuning import safe_repeat, tune
 
-        commands = joined(tuple(recording.commands), recording.device, backend.merging)
-        variables = self._packed_variables()
         # A log may be full by now, so each trial starts where the last run did.
-        last_repeat, counters = self._last_run or (safe_repeat(commands), {})
-        counters = counters if counters and not repeat else self._checked_counters(repeat or 1)
+        last_repeat, flag, counters = self._last_run or (safe_repeat(program.commands), None, {})
+        counters = counters if counters and not repeat else _present_values(program)
+        variables = self._packed_variables()
         with self._lock:
-            self._replay, trials = tune(
-                commands,
+            self._choices, trials = tune(
+                program.commands,
                 backend,
+                lambda choices: self._build(flag, choices),
                 lambda replay, times: replay.run(times, variables, dict(counters)),
                 repeat or last_repeat,
                 seconds,
             )
+            self._programs_until.clear()
+            self._adopt(self._build(None, self._choices))
         return Tuning(trials)
 
     def explain(self) -> str:
         """What one pass does, and how the device replays it."""
-        replay = self._ready("graph.explain()")
+        program = self._ready("graph.explain()")
         heading = (
             f"{counted(self.dispatches, 'dispatch')} in {counted(self.launches, 'launch')} "
             f"on {self._recording.device.name}"
         )
-        return "\n".join([heading, *listing(replay.commands, "  "), *replay.notes()])
+        return "\n".join([heading, *program.listing("  "), *program.notes()])
 
     def export(self, folder: str | PathLike[str], name: str, **named: object) -> list[Path]:
         """Writes `name.metal`, `name.h` and `name.m` for an app, which supplies what the keywords name."""
@@ -139,55 +159,66 @@ class Graph:
 
         if self._why_unusable:
             self._ready("graph.export()")
-        return export(self._recording, folder, name, named, optimize=self._optimize)
+        return export(self._recording, folder, name, named, forbidden=self._forbidden)
 
     def __repr__(self) -> str:
         return f"<Graph of {counted(self.dispatches, 'dispatch')} on {self._recording.device.name}>"
 
-    def _build(self) -> Replay:
-        recorded, backend = tuple(self._recording.commands), self._recording.device._backend
-        if not self._optimize:
-            return backend.replay(recorded, optimize=False)
-        from ._optimize.choices import Choices
+    def _build(self, until: Region | None, choices: Choices | None) -> Program:
+        device, backend, forbidden = self._recording.device, self._recording.device._backend, self._forbidden
+        if forbidden == "optimize":
+            program = Program(self._recording.commands, backend, until)
+            return program.prepared(lambda commands: backend.replay(commands, optimize=False))
+        from ._optimize.choices import Choices, tuned_choices
         from ._optimize.replay import PlannedReplay
 
-        recorded = joined(recorded, self._recording.device, backend.merging)
-        return PlannedReplay(recorded, backend, None if self._merge else Choices(merge=False))
+        program = Program(self._recording.commands, backend, until)
+        chosen = Choices(merge=False) if forbidden else choices or tuned_choices(program.commands, backend)
 
-    def _ready(self, caller: str) -> Replay:
+        def plan(commands: Sequence[Command]) -> Replay:
+            return PlannedReplay(joined(tuple(commands), device, backend.merging), backend, chosen)
+
+        return program.prepared(plan)
+
+    def _adopt(self, program: Program) -> None:
+        self._replay, self._program = program.only_replay, program
+
+    def _ready(self, caller: str) -> Program:
         if self._why_unusable:
             raise ArgumentError(f"{caller}: {self._why_unusable}")
-        if self._replay is None:
+        if self._program is None:
             with compiling(f"a graph of {counted(self.dispatches, 'dispatch')}"), self._lock:
-                self._replay = self._replay or self._build()
-        return self._replay
+                self._adopt(self._program or self._build(None, self._choices))
+        assert self._program
+        return self._program
+
+    def _program_until(self, flag: Region) -> Program:
+        if not (program := self._programs_until.get(flag)):
+            with compiling(f"a graph of {counted(self.dispatches, 'dispatch')}"):
+                program = self._programs_until[flag] = self._build(flag, self._choices)
+        return program
 
     def _packed_variables(self) -> dict[Hashable, bytes]:
-        packed: dict[Hashable, bytes] = {}
+        packed: dict[Any, bytes] = {}
         for key, use in self._recording.variables.items():
             variable, packer = key
             try:
                 packed[key] = packer.pack_variable(variable)
             except Mismatch as mismatch:
+                assert use
                 raise use.site.refusal(mismatch, use.path) from None
         return packed
 
-    def _checked_counters(self, repeat: int) -> dict[Hashable, int]:
-        counters: dict[Hashable, int] = {}
-        for counter, counting in self._recording.counters.items():
-            first = counters[counter] = counter._value
-            for start in (first, first + (repeat - 1) * counting.steps):
-                if start < counting.lowest.start:
-                    raise _overflow(counting.lowest, start, repeat)
-                if start > counting.highest.start:
-                    raise _overflow(counting.highest, start, repeat)
-        return counters
+
+def _present_values(program: Program) -> dict[Any, int]:
+    counters: Sequence[Any] = program.counters
+    return {counter: counter._value for counter in counters}
 
 
 @contextmanager
 def record(device: Device, optimize: bool, merge: bool) -> Iterator[Graph]:
     recording = Recording(device)
-    graph = Graph(recording, optimize, merge)
+    graph = Graph(recording, "optimize" if not optimize else "" if merge else "merge")
     try:
         recording.open()
         yield graph
@@ -203,22 +234,6 @@ def record(device: Device, optimize: bool, merge: bool) -> Iterator[Graph]:
         recording.commands.clear()
         graph._why_unusable = f"its recording ended with {type(error).__name__}. Record it again."
         raise
-
-
-def _checked_repeat(repeat: object, caller: str = "graph.run()") -> int:
-    if isinstance(repeat, bool) or not isinstance(repeat, int | np.integer):
-        raise ArgumentError(f"{caller}: repeat is {describe(repeat)}. Pass an int.")
-    if not 0 <= int(repeat) <= _MAX_REPEATS:
-        raise ArgumentError(f"{caller}: repeat is {describe(repeat)}. Pass a count from 0 to 2**63 - 1.")
-    return int(repeat)
-
-
-def _overflow(bound: Bound, start: int, repeat: int) -> ArgumentError:
-    problem = f"would reach {start + bound.limit - bound.start} in graph.run(repeat={repeat})"
-    if bound.use is None:
-        return ArgumentError(f"A Counter {problem}, which is beyond 64 bits. Set its .value back.")
-    fix = f"That is out of range: the type stops at {bound.limit}. Set .value back, or declare a wider type."
-    return bound.use.site.refusal(Mismatch(f"is a Counter that {problem}", fix), bound.use.path)
 
 
 def _renew_locks() -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,7 @@ from ._arguments.call_cache import (
     with_native_call,
 )
 from ._arguments.grids import make_grid
+from ._arguments.host import is_tensor
 from ._arguments.names import in_order
 from ._arguments.tensors import with_tensors_borrowed
 from ._arguments.wording import ParameterSite
@@ -28,6 +29,7 @@ from ._errors import ArgumentError, CompileError
 from ._msl.reflect.constants import fingerprint
 from ._observers import submitting
 from ._recording import OPEN, recording_on
+from ._steering import counts_region, with_safe_counts
 from ._texture import Texture
 from ._util import BoundedDict, align_up
 
@@ -110,12 +112,13 @@ class Kernel:
         /,
         *arguments: Any,
         threads: Extent | Texture | None = None,
-        groups: Extent | None = None,
+        groups: Extent | Array | None = None,
         group_size: Extent | None = None,
         **by_name: Any,
     ) -> None:
         """Dispatches the kernel over `threads`, or over `groups` of `group_size`, and does not wait.
 
+        `groups` may be an array of one to three uint32, which the device reads when the dispatch starts.
         Arguments follow the signature, built-ins left out. `args={...}` takes those whose names clash.
         """
         if isinstance(threads, Texture):
@@ -124,6 +127,8 @@ class Kernel:
             self._entry.require_constants()  # which may decide what the parameters are
             arguments = in_order(self._signature, self._names, arguments, by_name)
             self(*arguments, threads=threads, groups=groups, group_size=group_size)  # which may be cached
+        elif isinstance(groups, Array) or (groups is not None and _is_device_tensor(groups)):
+            self._dispatch_indirectly(arguments, threads, groups, group_size)
         else:
             self._dispatch(arguments, grid_key(threads, groups, group_size), threads, groups, group_size)
 
@@ -163,27 +168,40 @@ class Kernel:
             threads, groups, group_size = extents
             self(*borrowed, threads=threads, groups=groups, group_size=group_size)
             return
+        if (dispatch := self._send(arguments, grid)) and is_repeated:
+            self._cache_call(key, arguments, dispatch)
+
+    def _dispatch_indirectly(
+        self, arguments: tuple[Any, ...], threads: Extent | None, groups: object, group_size: Extent | None
+    ) -> None:
+        grid = self._new_grid(None, (threads, 1, _without_numpy(group_size)))
+        assert grid
+        self._send(arguments, replace(grid, counts=counts_region(self._device, groups, f"{self.name}()")))
+
+    def _send(self, arguments: tuple[Any, ...], grid: Grid | None) -> Dispatch | None:
+        """Gives what it submitted, if another call could be like it."""
         recording = recording_on(self._device) if OPEN else None
         call = Call(recording is not None)
         bindings = call.bind(self._binders, arguments)
         if self._needs_memory_check:
             self._check_threadgroup_memory(bindings)
         if grid is None:
-            return
+            return None
 
         dispatch = Dispatch(self._entry, grid, bindings)
+        if grid.counts:
+            dispatch = with_safe_counts(self._device, dispatch)
         if recording is not None:
             if call.live:
                 call.note_live_arguments(recording)
             recording.commands.append(dispatch)
-            return
+            return None
         self._device._backend.queue.submit(dispatch)
         if call.staging is not None:
             call.staging.copy_back()
         if call.has_tensors and not self._device._backend.sharing.is_ordered:
             self._device.wait()
-        if is_repeated and call.staging is None:
-            self._cache_call(key, arguments, dispatch)
+        return None if call.staging else dispatch
 
     def _new_grid(self, key: Hashable, extents: tuple[Extent | None, ...]) -> Grid | None:
         self._entry.require_constants()
@@ -238,6 +256,10 @@ def make_kernel(device: Device, entry: Entry) -> Kernel:
         type_ = _KernelInPython
     kernel: Kernel = type_(device, entry)
     return kernel
+
+
+def _is_device_tensor(extent: object) -> bool:
+    return type(extent) not in (int, tuple, list) and not isinstance(extent, np.generic) and is_tensor(extent)
 
 
 def _has_numpy(extent: object) -> bool:

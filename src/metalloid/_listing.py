@@ -5,6 +5,7 @@ from itertools import groupby
 
 from ._arguments.wording import counted, quoted
 from ._backends.commands import (
+    PASSES,
     Advance,
     Command,
     Copy,
@@ -14,45 +15,48 @@ from ._backends.commands import (
     Loop,
     Merged,
     Size,
+    Stop,
     Tiled,
     Wavefront,
+    When,
+    launches_in,
     unknown,
-    walk,
 )
 
 
-def count_dispatches(commands: Sequence[Command]) -> int:
-    return sum(times for command, times in walk(commands) if isinstance(command, Dispatch | Draw))
-
-
 def count_launches(commands: Sequence[Command]) -> int:
-    return sum(
-        isinstance(command, Dispatch | Draw | Merged)
-        or (command.count * count_launches(command.body) if isinstance(command, Loop) else 0)
-        for command in commands
-    )
+    return sum(times for launch, times in launches_in(commands) if not isinstance(launch, Fill | Copy))
 
 
 def listing(commands: Sequence[Command], indent: str) -> Iterator[str]:
-    for title, group in groupby(commands, _title):
+    for title, group in groupby(filter(_is_shown, commands), _title):
         run = list(group)
         if not title:
-            for loop in run:
-                assert isinstance(loop, Loop)
-                yield f"{indent}repeat {loop.count}:"
-                yield from listing(loop.body, indent + "  ")
+            for block in run:
+                assert isinstance(block, Loop | When)
+                yield (
+                    f"{indent}repeat {block.count}:"
+                    if isinstance(block, Loop)
+                    else f"{indent}when a flag is set:"
+                )
+                yield from listing(block.body, indent + "  ")
             continue
         grids = {command.grid for command in run if isinstance(command, Dispatch) and not command.merged}
         if len(grids) == 1:
             (grid,) = grids
-            title += f", threads={_sides(grid.threads)}, group_size={_sides(grid.group)}"
+            extent = "groups from an array" if grid.counts else f"threads={_sides(grid.threads)}"
+            title += f", {extent}, group_size={_sides(grid.group)}"
         elif grids:
             title += f", on {len(grids)} different grids"
         yield f"{indent}{title}" if len(run) == 1 else f"{indent}{len(run)} × {title}"
 
 
+def _is_shown(command: Command) -> bool:
+    return not isinstance(command, Stop) and command != Advance(PASSES, 1)
+
+
 def _title(command: Command) -> str:
-    """Empty for a loop."""
+    """Empty for a block."""
     match command:
         case (Tiled() | Wavefront() as merged) | Dispatch(merged=Merged() as merged):
             return f"{merged.title}, {merged.how}" if merged.count else f"a launch {merged.how}"
@@ -70,7 +74,7 @@ def _title(command: Command) -> str:
             return f"copy {counted(command.target.nbytes, 'byte')}"
         case Advance():
             return f"advance a counter by {command.amount}"
-        case Loop():
+        case Loop() | When():
             return ""
         case _:
             unknown(command)

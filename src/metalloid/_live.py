@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from ._arguments.wording import describe
+from ._backends.commands import Advance
+from ._control.recorded import Reset
 from ._errors import ArgumentError
 from ._recording import OPEN, open_recordings
 
@@ -32,8 +34,11 @@ class Variable:
 
     @value.setter
     def value(self, value: Any) -> None:
-        if OPEN:
-            _refuse_if_recorded(self, "Set it between runs, or use a Variable for each value.")
+        if OPEN and any(recording.uses(self) for recording in open_recordings()):
+            raise ArgumentError(
+                "Variable.value is set inside a recording that already uses it, but Python's assignments are not "
+                "replayed: every use would see the last value.\nSet it between runs, or use a Variable for each value."
+            )
         self._state = value, {} if _is_immutable(value) else None
 
     def __repr__(self) -> str:
@@ -51,20 +56,22 @@ class Counter:
 
     @property
     def value(self) -> int:
-        """The count after all the work submitted so far. Reading it does not wait."""
+        """The count after all the work submitted so far. Setting it is recorded, if this thread is recording."""
         return self._value
 
     @value.setter
     def value(self, value: int) -> None:
-        if OPEN:
-            _refuse_if_recorded(self, "Set it between runs, or record .advance(by).")
-        self._value = _integer(value, "Counter.value")
+        value = _integer(value, "Counter.value")
+        if OPEN and (recordings := open_recordings()):
+            recordings[-1].commands.append(Reset(self, value))
+        else:
+            self._value = value
 
     def advance(self, by: int = 1) -> None:
         """Adds `by`: on every pass if this thread is recording, else at once."""
         steps = _integer(by, "Counter.advance(): by")
         if recordings := open_recordings():
-            recordings[-1].advance(self, steps)
+            recordings[-1].commands.append(Advance(self, steps))
         else:
             self._value += steps
 
@@ -82,11 +89,3 @@ def _integer(value: object, subject: str) -> int:
     if not isinstance(value, int | np.integer) or not -(2**63) <= int(value) < 2**63:
         raise ArgumentError(f"{subject} is {describe(value)}, but a Counter holds a signed 64-bit integer.")
     return int(value)
-
-
-def _refuse_if_recorded(source: Variable | Counter, fix: str) -> None:
-    if any(recording.uses(source) for recording in open_recordings()):
-        raise ArgumentError(
-            f"{type(source).__name__}.value is set inside a recording that already uses it, but Python's "
-            f"assignments are not replayed: every use would see the last value.\n{fix}"
-        )

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from threading import get_ident
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
-from ._backends.commands import Advance, Command, Copy, Fill, Loop
+from ._backends.commands import Copy, Fill, Forbidden, Region
+from ._control.recorded import Recorded, While, forbidding
 from ._errors import ArgumentError
 from ._msl.ir.debuginfo import Position
 from ._util import after_fork
 
 if TYPE_CHECKING:
-    from ._arguments.packing import Packer
-    from ._arguments.wording import ParameterSite
+    from ._control.counting import Use
     from ._device import Device
-    from ._live import Counter, Variable
+    from ._live import Variable
 
 # By thread, innermost last. A thread with none has no entry, so that direct calls need only see that this
 # is empty.
@@ -27,57 +29,17 @@ after_fork(OPEN.clear)
 MAX_LOOP_DEPTH = 100
 
 
-@dataclass(frozen=True)
-class Use:
-    """A part of an argument that a Variable or a Counter stands for."""
-
-    site: ParameterSite
-    path: str
-
-
-@dataclass(frozen=True)
-class Bound:
-    """A limit on the value with which a Counter may start a pass, and the field that sets it."""
-
-    start: int
-    limit: int  # of the field
-    use: Use | None  # None for the 64 bits in which back ends count
-
-    def after(self, steps: int) -> Bound:
-        return Bound(self.start - steps, self.limit, self.use)
-
-
-class Counting:
-    """What one pass does with one Counter."""
-
-    def __init__(self) -> None:
-        self.steps = 0
-        self.lowest = Bound(-(2**63), -(2**63), None)
-        self.highest = Bound(2**63 - 1, 2**63 - 1, None)
-
-    def must_fit(self, low: int, high: int, use: Use | None) -> None:
-        if low - self.steps > self.lowest.start:
-            self.lowest = Bound(low - self.steps, low, use)
-        if high - self.steps < self.highest.start:
-            self.highest = Bound(high - self.steps, high, use)
-
-    def advance(self, steps: int) -> None:
-        self.steps += steps
-        self.must_fit(-(2**63), 2**63 - 1, None)
-
-    def loop(self, body: Counting, count: int) -> None:
-        for steps in (self.steps, self.steps + (count - 1) * body.steps):
-            self.lowest = max(self.lowest, body.lowest.after(steps), key=lambda bound: bound.start)
-            self.highest = min(self.highest, body.highest.after(steps), key=lambda bound: bound.start)
-        self.advance(count * body.steps)
+class VariablePacker(Protocol):
+    def pack_variable(self, variable: Variable) -> bytes: ...
 
 
 class Recording:
+    """Of a graph, or of the block of a loop or a condition in one."""
+
     def __init__(self, device: Device) -> None:
         self.device = device
-        self.commands: list[Command] = []
-        self.variables: dict[tuple[Variable, Packer], Use] = {}
-        self.counters: dict[Counter, Counting] = {}
+        self.commands: list[Recorded] = []
+        self.variables: dict[tuple[Variable, VariablePacker], Use | None] = {}
         self.depth = 0  # of the graphs within graphs that it runs
         self._loop_depth = 0
         self._thread = get_ident()
@@ -95,29 +57,38 @@ class Recording:
             del OPEN[self._thread]
         return True
 
-    def counting(self, counter: Counter) -> Counting:
-        if counter not in self.counters:
-            self.counters[counter] = Counting()
-        return self.counters[counter]
-
-    def advance(self, counter: Counter, steps: int) -> None:
-        self.counting(counter).advance(steps)
-        self.commands.append(Advance(counter, steps))
+    @contextmanager
+    def block(self) -> Iterator[Recording]:
+        """Takes this thread's work for a while."""
+        inner = Recording(self.device)
+        inner.depth = -1
+        try:
+            inner.open()
+            yield inner
+        finally:
+            inner.close()
 
     def transfer(self, operation: Fill | Copy) -> None:
         """Notes the user's line with it, since it has none in a kernel's source."""
-        frame = sys._getframe()
-        while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}._"):
-            frame = frame.f_back
-        self.commands.append(replace(operation, origin=Position(frame.f_code.co_filename, frame.f_lineno)))
+        self.commands.append(replace(operation, origin=calling_line()))
 
-    def loop(self, body: Recording, count: int) -> None:
-        commands, loop_depth = tuple(body.commands), body._loop_depth
+    def include(
+        self,
+        body: Recording,
+        count: int,
+        flag: Region | None = None,
+        *,
+        wanted: bool = False,
+        forbidden: Forbidden = "",
+    ) -> None:
+        """As a While of those."""
+        commands = tuple(forbidding(forbidden, body.commands) if forbidden else body.commands)
+        loop_depth = body._loop_depth
         match commands:
-            case (Loop(inner, turns),) if turns * count < 2**63:
-                commands = (Loop(inner, turns * count),)
-            case _ if count > 1:
-                commands, loop_depth = (Loop(commands, count),), loop_depth + 1
+            case (While(inner, turns, None),) if flag is None and turns * count < 2**63:
+                commands = (While(inner, turns * count),)
+            case _ if count > 1 or flag:
+                commands, loop_depth = (While(commands, count, flag, wanted),), loop_depth + 1
         if loop_depth > MAX_LOOP_DEPTH:
             raise ArgumentError(
                 f"graph.run(): this would nest more than {MAX_LOOP_DEPTH} recorded loops.\n"
@@ -126,12 +97,17 @@ class Recording:
             )
         self.depth, self._loop_depth = max(self.depth, body.depth + 1), max(self._loop_depth, loop_depth)
         self.variables = body.variables | self.variables
-        for counter, counting in body.counters.items():
-            self.counting(counter).loop(counting, count)
         self.commands += commands
 
-    def uses(self, source: Variable | Counter) -> bool:
-        return source in self.counters or any(variable is source for variable, _ in self.variables)
+    def uses(self, variable: Variable) -> bool:
+        return any(each is variable for each, _ in self.variables)
+
+
+def calling_line() -> Position:
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(f"{__package__}._"):
+        frame = frame.f_back
+    return Position(frame.f_code.co_filename, frame.f_lineno)
 
 
 def open_recordings() -> list[Recording]:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ._arguments.host import flat_bytes
+from ._arguments.host import flat_bytes, is_tensor
 from ._arguments.pixels import (
     Geometry,
     geometry_of,
@@ -21,12 +21,14 @@ from ._arguments.pixels import (
 )
 from ._arguments.staging import upload
 from ._arguments.views import as_shape
-from ._array import Array
-from ._backends.commands import Copy, Image, Size, TextureKind
+from ._arguments.wording import describe
+from ._array import Array, borrowed
+from ._backends.commands import Copy, Image, Region, Size, TextureKind
 from ._errors import ArgumentError, DeviceError
 from ._formats import Format
 from ._observers import submitting
 from ._recording import OPEN, recording_on
+from ._transfers import copy_region, fill_region
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -94,7 +96,7 @@ class Texture:
         format_, backend = self._image.format, self._device._backend
         if isinstance(data, Texture | Array):
             raise ArgumentError(
-                "write(): the data is on a device already. Copy it with a kernel, or through the host with "
+                "write(): the data is on a device already. Copy it with .copy_from(), or through the host with "
                 ".write(other.numpy())."
             )
         stored = texels(host_pixels(data, format_, "write()"), self._geometry, format_, "write()")
@@ -102,6 +104,50 @@ class Texture:
             recording.transfer(Copy(self._image.region, upload(backend, flat_bytes(stored))))
         else:
             backend.queue.write_image(self._image, flat_bytes(stored))
+
+    @submitting
+    def fill(self, value: object) -> None:
+        """Sets every texel to these stored numbers, or every channel to one. A recording follows a Variable."""
+        format_ = self._image.format
+        fill_region(self._device, self._image.region, value, partial(_texel, format_), format_.dtype)
+
+    @submitting
+    def copy_from(self, other: object) -> None:
+        """Copies a texture of the same size and format, or an array of its stored numbers, on this device."""
+        if not isinstance(other, Array | Texture) and is_tensor(other):
+            other = borrowed(self._device, other, "copy_from()", "source")
+        if isinstance(other, Array):
+            copy_region(self._device, self._region_like(other), other._region)
+            return
+        if not isinstance(other, Texture):
+            raise ArgumentError(f"copy_from(): the source is {describe(other)}. Use .write() for host data.")
+        self._check_device(other)
+        if (other._size, other.format) != (self._size, self.format):
+            raise ArgumentError(
+                f"copy_from(): the source is {other.format} of shape {other.shape}, but this texture is {self.format} "
+                f"of shape {self.shape}. Convert it with a kernel."
+            )
+        copy_region(self._device, self._image.region, other._image.region)
+
+    def _region_like(self, array: Array) -> Region:
+        """Its texels, if the array can hold just those."""
+        self._check_device(array)
+        sides, channels = self._geometry.sides, self._image.format.channels
+        shapes = [(*sides, channels), (prod(sides) * channels,), *[sides] * (channels == 1)]
+        if array.dtype != self.dtype or array.shape not in shapes:
+            raise ArgumentError(
+                f"copy_from(): the array is {array.dtype} of shape {array.shape}, but a '{self.format}' texture "
+                f"stores {self.dtype} of shape {sides if channels == 1 else shapes[0]}.\n"
+                "Use an array like that, or convert with a kernel."
+            )
+        return self._image.region
+
+    def _check_device(self, other: Array | Texture) -> None:
+        if other.device is not self._device:
+            raise ArgumentError(
+                f"copy_from(): one is on the device '{other.device.name}', and the other on '{self._device.name}'. "
+                "Go through the host with .write(other.numpy())."
+            )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -113,6 +159,17 @@ class Texture:
 
     def __repr__(self) -> str:
         return f"<Texture {self.kind} shape={self.shape} format={self.format} on {self._device.name}>"
+
+
+def _texel(format_: Format, value: object) -> bytes:
+    numbers = host_pixels(value, format_, "fill()")
+    if numbers.ndim > 1:
+        raise ArgumentError(
+            f"fill(): the value has shape {numbers.shape}. Pass one number, or one for each channel."
+        )
+    if numbers.ndim == 0:
+        return numbers.tobytes() * format_.channels
+    return texels(numbers[None], geometry_of((1,), "1d"), format_, "fill()").tobytes()
 
 
 def make_texture(

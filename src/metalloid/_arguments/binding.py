@@ -26,9 +26,11 @@ from metalloid._backends.commands import (
     Scratch,
     Value,
 )
+from metalloid._control.counting import Limit, Use
+from metalloid._control.recorded import Within
 from metalloid._live import Counter
 from metalloid._msl.types import FixedArray, Pointer, Scalar, TextureType, Type, resources_in
-from metalloid._recording import Recording, Use
+from metalloid._recording import Recording
 from metalloid._texture import Texture
 from metalloid._util import BoundedDict
 
@@ -76,7 +78,8 @@ class Call:
         for site, (source, packer, _, path) in self.live:
             if isinstance(source, Counter):
                 assert isinstance(packer, IntegerPacker)
-                recording.counting(source).must_fit(packer.low, packer.high, Use(site, path))
+                low, high = (Limit(value, Use(site, path)) for value in (packer.low, packer.high))
+                recording.commands.append(Within(source, low, high))
             elif (source, packer) not in recording.variables:
                 recording.variables[source, packer] = Use(site, path)
 
@@ -177,8 +180,10 @@ class BufferBinder(Binder):
                 "not, pass a copy from dev.array({name}).",
             )
         check_array(self.pointer, array.dtype, array.shape)
-        check_alignment(self.pointer.target, array._region.memory.address, array._region.offset)
-        if array._region.memory.nbytes < self.device._backend.max_cached_bytes:
+        region = array._region
+        for step in (0, *(move.step for move in region.moves if move.length > 1)):
+            check_alignment(self.pointer.target, region.memory.address, region.offset + step)
+        if array._tag and region.memory.nbytes < self.device._backend.max_cached_bytes:
             self.accepted_tags[array._tag] = None
 
     def _bind_numpy(self, array: NDArray[Any], call: Call) -> Binding:
@@ -274,6 +279,11 @@ class BufferBinder(Binder):
             self._members[type_] = BufferBinder(self.device, self.site, type_)
         binding = self._members[type_].bind(value, call)
         if isinstance(binding, Region):
+            if binding.moves:
+                raise Mismatch(
+                    "is a view by a Counter, inside an argument buffer",
+                    "A recording cannot change such a pointer: pass the whole array, and the Counter beside it.",
+                )
             return binding
         assert isinstance(binding, Value)
         if binding.patches:

@@ -62,7 +62,7 @@ def make_grid(
         return None
     _check_positions(signature, total)
     return Grid(
-        total, group or default_group(total, signature.max_group_size), threads is None, group is None
+        total, group or default_group(total, signature.max_group_size), None, threads is None, group is None
     )
 
 

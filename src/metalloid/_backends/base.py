@@ -87,6 +87,10 @@ class Program(ABC):
         """Whatever the target tells, such as "instructions" and "registers"."""
 
 
+class AbandonedError(Exception):
+    """A dispatch was given up, and so is the rest of the graph's run. The device has noted why."""
+
+
 class Replay(ABC):
     """Recorded commands, ready to run."""
 
@@ -98,6 +102,7 @@ class Replay(ABC):
     ) -> None:
         """Submits `repeat` passes. The caller runs one replay in one thread at a time.
 
+        With a Stop, it returns only when it knows how many there were.
         `counters` is advanced in place, and matches the work submitted even after a KeyboardInterrupt.
         """
 
@@ -127,6 +132,11 @@ class PreparedLaunch(NamedTuple):
 class Queue(ABC):
     """Takes a device's work."""
 
+    @property
+    def sees_conditions(self) -> bool:
+        """False if it must know which launches run, and the device would not tell."""
+        return True
+
     @abstractmethod
     def submit(self, operation: Operation) -> None:
         """Runs one operation, whose values have no patches."""
@@ -137,8 +147,11 @@ class Queue(ABC):
         """Sends a launch that has been filled in. The rest only says what it stands for."""
         prepared.launch(launch)
 
-    def replaying(self, replay: Replay, explain: Callable[[], str]) -> Replay:
-        """What to call for one run of a graph, which `explain` describes."""
+    def note_graph(self, graph: Replay, explain: Callable[[], str]) -> None:  # noqa: B027
+        """A run of it begins."""
+
+    def replaying(self, replay: Replay) -> Replay:
+        """What to call for one run of a graph, or of a part of one."""
         return replay
 
     @abstractmethod
@@ -173,6 +186,8 @@ class Backend(Queue):
     max_cached_bytes = 1 << 63  # a launch prepared for smaller allocations does not suit one as large
     merging: MergeLimits | None = None
     privatization: PrivatizationLimits | None = None
+    most_gated = 1 << 63, 1 << 63  # operations that it takes in a When, and behind a Stop
+    takes_moving_regions = False
 
     @property
     def queue(self) -> Queue:
@@ -185,6 +200,10 @@ class Backend(Queue):
     @abstractmethod
     def allocate(self, nbytes: int, *, zeroed: bool) -> Memory:
         """At least 256-byte aligned. `nbytes` may be 0. Raises DeviceError when memory runs out."""
+
+    def spare(self, nbytes: int) -> Region:
+        """Zeroed memory for our own use."""
+        return Region(self.allocate(nbytes, zeroed=True), 0, nbytes)
 
     def allocate_image(self, kind: TextureKind, format_: Format, size: Size, *, zeroed: bool) -> Image:
         """Linear memory, unless the device has textures of its own. The size is within Metal's limits."""
@@ -212,6 +231,10 @@ class Backend(Queue):
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         """A cheaper way to submit dispatches like this one. It keeps no memory alive."""
         return None
+
+    def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
+        """With whatever its replay needs for each When and Stop. It is called before they are planned."""
+        return commands
 
     @abstractmethod
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:

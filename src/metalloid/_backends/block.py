@@ -1,6 +1,6 @@
 """The argument block: the bytes that tell a kernel of ours its grid and its arguments.
 
-It starts with the `Grid` of thread.h. Small read-only arguments lie in the block itself, which on a GPU saves a
+It starts with the `Grid` of grid.h. Small read-only arguments lie in the block itself, which on a GPU saves a
 trip to memory. So a kernel is built once for each way in which it is called: each `Variant`.
 
 The formats of textures and the states of samplers are always pinned, so that only their own code is left.
@@ -35,6 +35,7 @@ from .commands import Binding, Dispatch, Grid, Image, Region, ResourceArray, Sam
 
 GRID = struct.Struct(f"<{GRID_WORDS}I")
 _PINNABLE_GRID_BYTES = 36  # all but first_group
+_COUNTED_BYTES = (*range(12), *range(24, 36))  # its threads and its groups
 _USUAL_FORMATS = {"float": "rgba8unorm", "unsigned": "rgba8uint", "signed": "rgba8sint"}
 
 
@@ -108,7 +109,7 @@ def _described(binding: Binding, grid: Grid | None = None) -> bytes:
     if isinstance(binding, Sampling):
         return linear.sampler_state(binding)
     assert isinstance(binding, Image)
-    return linear.descriptor(binding, grid is not None and grid.threads == binding.size)
+    return linear.descriptor(binding, grid is not None and not grid.counts and grid.threads == binding.size)
 
 
 def _in_descriptors(slot: Slot, part: range) -> list[int]:
@@ -190,6 +191,7 @@ class Layout:
             for patch in binding.patches
             for i in range(patch.size)
         }
+        live.update(_COUNTED_BYTES if any(each.grid.counts for each in dispatches) else ())
         first = next(iter(blocks))
         changed = {at for at in self._integer_bytes if any(block[at] != first[at] for block in blocks)}
         return self.unchanged_bytes(first, live | changed)

@@ -2,42 +2,57 @@
 
 A frozen launch cannot be given new arguments, so values with a Variable or a Counter in them lie in a buffer of
 the chunk's own, one for each step of the counter. The host rewrites it in queue order before launching the chunk.
+Conditions and loops that stop are kept by gates: see gates.py.
 """
 
 from __future__ import annotations
 
+import ctypes
 from abc import abstractmethod
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Hashable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from functools import partial
+from itertools import product
+from time import perf_counter
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from metalloid._errors import Error
 from metalloid._util import align_up
 
 from .base import Backend, Memory, Replay
 from .commands import (
     VALUE_ALIGNMENT,
     Advance,
-    Binding,
     Command,
     Dispatch,
-    Draw,
     Loop,
     Operation,
     Region,
+    Stop,
     Tiled,
     Value,
     Wavefront,
+    When,
+    bindings_of,
     walk,
+    with_bindings,
 )
+from .gates import Gate, reporting, starting
 
 _MAX_UNROLLED = 1024  # operations in a chunk, unless one pass has more
 _MAX_ODD_SIZES = 4  # chunks of any length; further ones are powers of two
 # At most a few such spans are ever queued, so that Ctrl-C ends a long run soon.
 _SPAN_SECONDS = 0.04
 _SPANS_IN_FLIGHT = 4
+_MIN_STOPPING = (
+    32  # operations in a chunk of a loop that stops, to keep the device busy while the host sends the next
+)
+
+Flat: TypeAlias = Operation | Advance | When  # a When of one operation
 
 
 class Timed(Protocol):
@@ -48,7 +63,10 @@ class Timed(Protocol):
 class Chunk:
     """Passes of a straight line of commands, with every live value moved to the device."""
 
-    def __init__(self, backend: Backend, body: Sequence[Operation | Advance], passes: int) -> None:
+    def __init__(
+        self, backend: Backend, body: Sequence[Flat], passes: int, gate: Region | None = None
+    ) -> None:
+        """With the gate of a loop that stops, each pass waits for its turn."""
         self._backend = backend
         self.advances: dict[Hashable, int] = defaultdict(int)
         self._image = bytearray()
@@ -56,17 +74,22 @@ class Chunk:
         self._variables: list[tuple[Hashable, slice]] = []
         counters: dict[tuple[Hashable, int], list[tuple[int, int]]] = defaultdict(list)
         steps: list[tuple[Operation, dict[int, int]]] = []
-        for command in list(body) * passes:
+        self.gates: list[Gate | None] = []  # of each operation
+        for turn, command in product(range(passes), body):
             if isinstance(command, Advance):
                 self.advances[command.counter] += command.amount
                 continue
-            bindings = enumerate(_bindings_of(command))
+            self.gates.append(
+                Gate(command.flag, 0) if isinstance(command, When) else Gate(gate, turn) if gate else None
+            )
+            operation = operation_of(command)
+            bindings = enumerate(bindings_of(operation))
             live = {
                 i: self._place(value, counters)
                 for i, value in bindings
                 if isinstance(value, Value) and value.patches
             }
-            steps.append((command, live))
+            steps.append((operation, live))
         self._counters = [
             (key, size, np.array(fields, np.uint64)) for (key, size), fields in counters.items()
         ]
@@ -92,18 +115,15 @@ class Chunk:
         return self._offsets[identity]
 
     def _bound(self, operation: Operation, live: Mapping[int, int]) -> Operation:
-        if not (live and self._values and isinstance(operation, Dispatch | Draw)):
+        if not (live and self._values):
             return operation
         bindings = tuple(
             Region(self._values.memory, live[i], len(binding.data), binding.held)
             if i in live and isinstance(binding, Value)
             else binding
-            for i, binding in enumerate(_bindings_of(operation))
+            for i, binding in enumerate(bindings_of(operation))
         )
-        if isinstance(operation, Draw):
-            count = len(operation.vertex_bindings)
-            return replace(operation, vertex_bindings=bindings[:count], fragment_bindings=bindings[count:])
-        return replace(operation, bindings=bindings)
+        return with_bindings(operation, bindings)
 
     def forget_values(self) -> None:
         self._written = None
@@ -126,17 +146,17 @@ class Chunk:
         self._written = wanted
 
 
-def _bindings_of(operation: Operation) -> tuple[Binding, ...]:
-    if isinstance(operation, Draw):
-        return operation.vertex_bindings + operation.fragment_bindings
-    return operation.bindings if isinstance(operation, Dispatch) else ()
+def operation_of(command: Operation | When) -> Operation:
+    operation = command.body[0] if isinstance(command, When) else command
+    assert isinstance(operation, Operation)
+    return operation
 
 
 @dataclass
 class StraightLine:
     """Commands with no loop among them."""
 
-    body: list[Operation | Advance]
+    body: list[Flat]
     chunks: dict[int, tuple[Chunk, Callable[[], None]]] = field(default_factory=dict)
     pass_seconds: float | None = None
     measured_with: Mapping[Hashable, bytes] = field(default_factory=dict)
@@ -165,10 +185,10 @@ class Schedule:
 def _schedule(commands: Sequence[Command]) -> StraightLine | Schedule:
     """Unrolls short loops in place. A long one becomes a part of its own."""
     parts: list[tuple[StraightLine | Schedule, int]] = []
-    body: list[Operation | Advance] = []
+    body: list[Flat] = []
     for command in commands:
         if not isinstance(command, Loop | Tiled | Wavefront):
-            body.append(command)
+            body += _unrolled([command])
             continue
         inner = _schedule(command.body)
         if isinstance(inner, StraightLine) and len(body) + len(inner.body) * command.count <= _MAX_UNROLLED:
@@ -180,22 +200,53 @@ def _schedule(commands: Sequence[Command]) -> StraightLine | Schedule:
     return Schedule([*parts, (StraightLine(body), 1)] if body else parts) if parts else StraightLine(body)
 
 
+def _unrolled(commands: Sequence[Command]) -> list[Flat]:
+    flat: list[Flat] = []
+    for command in commands:
+        if isinstance(command, Loop | Tiled | Wavefront):
+            flat += _unrolled(command.body) * command.count
+        elif isinstance(command, When):  # an inner gate is open only while the outer one is
+            inner = _unrolled(command.body)
+            flat += (each if isinstance(each, When) else When(command.flag, (each,)) for each in inner)
+        elif not isinstance(command, Stop):
+            flat.append(command)
+    return flat
+
+
+class Mailbox(NamedTuple):
+    """A word that a kernel writes and the host reads."""
+
+    region: Region
+    word: ctypes.c_uint32
+
+
 class ChunkedReplay(Replay):
     def __init__(self, backend: Backend, commands: Sequence[Command]) -> None:
         self._backend, self.commands = backend, commands
-        self._root = _schedule(commands)
+        self._stop = commands[0] if commands and isinstance(commands[0], Stop) else None
+        self._root = StraightLine(_unrolled(commands)) if self._stop else _schedule(commands)
         self._spans: deque[tuple[Timed, StraightLine, int]] = deque()
         self._seconds_since_span = 0.0
         self._chunks: list[Chunk] = []
+        if self._stop:
+            self._mailbox, self._start = self.mailbox(), self.freeze([starting(self._stop)], [None])
+            self._last_made, self._is_settled = 0, True
         self._prepare(self._root)
 
     @abstractmethod
-    def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
+    def freeze(self, operations: Sequence[Operation], gates: Sequence[Gate | None]) -> Callable[[], None]:
         """Gives a function that submits the operations. It must keep whatever they use alive, except memory."""
 
     @abstractmethod
     def timed(self, launch: Callable[[], None]) -> Timed:
         """Calls `launch` between two readings of the device's clock."""
+
+    @abstractmethod
+    def mailbox(self) -> Mailbox: ...
+
+    def watched(self, launch: Callable[[], None], has_reported: Callable[[], bool]) -> Callable[[], object]:
+        """Calls `launch`, and gives what waits until its last kernel has written the mailbox."""
+        return self.timed(launch).wait
 
     def forget_values(self) -> None:
         """Has the next run write every live value again, changed or not."""
@@ -211,15 +262,80 @@ class ChunkedReplay(Replay):
 
     def _chunk(self, line: StraightLine, passes: int) -> tuple[Chunk, Callable[[], None]]:
         if passes not in line.chunks:
-            chunk = Chunk(self._backend, line.body, passes)
-            line.chunks[passes] = chunk, self.freeze(chunk.operations)
+            gate = self._stop.gate if self._stop else None
+            chunk = Chunk(self._backend, line.body, passes, gate)
+            report = [reporting(gate, self._mailbox.region, passes)] if gate else []
+            line.chunks[passes] = (
+                chunk,
+                self.freeze(chunk.operations + report, chunk.gates + [None] * len(report)),
+            )
             self._chunks.append(chunk)
         return line.chunks[passes]
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
     ) -> None:
-        self._run(self._root, repeat, variables, counters)
+        if self._stop and isinstance(self._root, StraightLine):
+            self._run_until_stopped(self._root, repeat, variables, counters)
+        else:
+            self._run(self._root, repeat, variables, counters)
+
+    def _run_until_stopped(
+        self,
+        line: StraightLine,
+        repeat: int,
+        variables: Mapping[Hashable, bytes],
+        counters: MutableMapping[Hashable, int],
+    ) -> None:
+        """Keeps one chunk ahead of the device's reports, so that the device never waits for the host."""
+        if not self._is_settled:  # a second Ctrl-C came before the last report
+            self._backend.wait()
+        word, before, sent = self._mailbox.word, dict(counters), 0
+        waits: deque[tuple[Callable[[], object], int]] = deque()
+
+        def unreported() -> int:
+            return (sent - (word.value >> 1)) % 2**31
+
+        def has_reported(end: int) -> bool:
+            return bool(word.value & 1) or unreported() <= sent - end
+
+        word.value, self._is_settled, line.pass_seconds = (
+            0,
+            False,
+            line.pass_seconds if variables == line.measured_with else None,
+        )
+        self._start()
+        line.measured_with, since = variables, perf_counter()
+        try:
+            while sent < repeat and not word.value & 1:
+                passes = line.passes_to_launch(min(repeat - sent, self._passes_ahead(line, sent)))
+                chunk, launch = self._chunk(line, passes)
+                chunk.refresh(variables, counters)
+                counters.update({key: counters[key] + amount for key, amount in chunk.advances.items()})
+                sent += passes
+                waits.append((self.watched(launch, partial(has_reported, sent)), passes))
+                if len(waits) > 1:
+                    wait, passes = waits.popleft()
+                    wait()
+                    if not word.value & 1:
+                        line.pass_seconds, since = (perf_counter() - since) / passes, perf_counter()
+            while waits and not word.value & 1:
+                waits.popleft()[0]()
+        except BaseException:
+            with suppress(Error):  # a fault lasts, or is the one that is being raised
+                self._backend.wait()
+            raise
+        finally:
+            self._last_made = sent - unreported()
+            steps = line.chunks[1][0].advances
+            counters.update({key: before[key] + self._last_made * amount for key, amount in steps.items()})
+        self._is_settled = True
+
+    def _passes_ahead(self, line: StraightLine, sent: int) -> int:
+        """Passes beyond the stop are wasted, so chunks are shortest where the last run stopped."""
+        least = max(_MIN_STOPPING // len(line.chunks[1][0].operations), 1)
+        wanted = max(least, (self._last_made - sent) // 2, (sent - self._last_made) // 8)
+        return 1 << wanted.bit_length() >> 1
 
     def _run(
         self,

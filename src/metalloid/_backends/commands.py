@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
@@ -27,8 +27,17 @@ AddressMode: TypeAlias = Literal[
     "clamp_to_edge", "repeat", "mirrored_repeat", "clamp_to_zero", "clamp_to_border", "mirrored_clamp_to_edge"
 ]
 BorderColour: TypeAlias = Literal["transparent_black", "opaque_black", "opaque_white"]
+Forbidden: TypeAlias = Literal["", "merge", "optimize"]  # what an inner graph was recorded without
 
 VALUE_ALIGNMENT = 32  # of a value that lies in a buffer among others: the largest of any type
+
+
+class Move(NamedTuple):
+    """A counter that is an index of a view."""
+
+    counter: Hashable
+    step: int  # in bytes
+    length: int  # of its axis
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +46,23 @@ class Region:
     offset: int
     nbytes: int
     held: tuple[IndirectResource, ...] = ()  # if this is an argument buffer
+    moves: tuple[Move, ...] = ()  # only for a back end that `takes_moving_regions`
 
     @property
     def address(self) -> int:
         return self.memory.address + self.offset
+
+    @property
+    def extent(self) -> Region:
+        """All that it can cover as it moves."""
+        more = sum(move.step * (move.length - 1) for move in self.moves)
+        return Region(self.memory, self.offset, self.nbytes + more)
+
+    def may_overlap(self, other: Region) -> bool:
+        if not (self.memory.is_linear and other.memory.is_linear):
+            return self.memory is other.memory
+        ours, theirs = self.extent, other.extent
+        return ours.address < theirs.address + theirs.nbytes and theirs.address < ours.address + ours.nbytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +159,8 @@ class Grid:
 
     threads: Size
     group: Size
+    # One to three uint32 that give the groups when the dispatch starts. `threads` then means nothing.
+    counts: Region | None = None
     is_counted_in_groups: bool = field(default=False, compare=False)  # by the caller; only for messages
     is_group_open: bool = field(default=False, compare=False)  # the caller left its size to us
 
@@ -158,6 +182,7 @@ class Dispatch:
     merged: Merged | None = None  # what it stands for, if its kernel was generated
     privatized: tuple[Privatized, ...] = ()  # only for a back end that has `privatization`
     origin: Position | None = field(default=None, compare=False)  # of the fill or the copy that it makes
+    forbids: Forbidden = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,18 +202,20 @@ class Fill:
     target: Region
     pattern: bytes  # of any length that divides the region's
     origin: Position | None = field(default=None, compare=False)  # the line of Python that recorded it
+    forbids: Forbidden = ""
 
 
 @dataclass(frozen=True, slots=True)
 class Copy:
     """The two regions are equally long and do not overlap. A recorded write is a copy from a private array.
 
-    The target may be the whole `region` of an Image.
+    Either may be the whole `region` of an Image, and so may a Fill's target.
     """
 
     target: Region
     source: Region
     origin: Position | None = field(default=None, compare=False)
+    forbids: Forbidden = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -201,6 +228,22 @@ class Advance:
 class Loop:
     body: tuple[Command, ...]
     count: int
+
+
+@dataclass(frozen=True, slots=True)
+class When:
+    """Runs its body, which advances no counter, unless every byte of the flag is 0."""
+
+    flag: Region
+    body: tuple[Command, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Only ever the first command of a replay. It ends the run before a pass, unless every byte of the flag is 0."""
+
+    flag: Region
+    gate: Region | None = None  # see gates.py
 
 
 @dataclass(frozen=True, slots=True)
@@ -261,7 +304,9 @@ class Wavefront(Merged):
 
 Operation: TypeAlias = Dispatch | Draw | Fill | Copy  # a Draw only where `Backend.lowered` keeps it
 Launch: TypeAlias = Operation | Tiled | Wavefront
-Command: TypeAlias = Operation | Advance | Loop | Tiled | Wavefront
+Command: TypeAlias = Operation | Advance | Loop | When | Stop | Tiled | Wavefront
+
+PASSES = "passes"  # a counter that each pass advances, where there is a Stop
 
 
 def unknown(command: object) -> NoReturn:
@@ -270,11 +315,13 @@ def unknown(command: object) -> NoReturn:
 
 
 def walk(commands: Iterable[Command], times: int = 1) -> Iterator[tuple[Operation | Advance, int]]:
-    """Each command under the loops, with how often it runs."""
+    """Each command under the loops and conditions, with how often it runs at most."""
     for command in commands:
         if isinstance(command, Loop | Tiled | Wavefront):
             yield from walk(command.body, times * command.count)
-        else:
+        elif isinstance(command, When):
+            yield from walk(command.body, times)
+        elif not isinstance(command, Stop):
             yield command, times
 
 
@@ -288,9 +335,33 @@ def advances_of(commands: Iterable[Command]) -> dict[Hashable, int]:
 
 
 def launches_in(commands: Iterable[Command], times: int = 1) -> Iterator[tuple[Launch, int]]:
-    """Each with how often it runs."""
+    """Each with how often it runs at most."""
     for command in commands:
         if isinstance(command, Loop):
             yield from launches_in(command.body, times * command.count)
-        elif not isinstance(command, Advance):
+        elif isinstance(command, When):
+            yield from launches_in(command.body, times)
+        elif not isinstance(command, Advance | Stop):
             yield command, times
+
+
+def mapped(commands: Iterable[Command], change: Callable[[Command], Command]) -> tuple[Command, ...]:
+    """With each command under the loops and conditions changed."""
+    return tuple(
+        replace(each, body=mapped(each.body, change)) if isinstance(each, Loop | When) else change(each)
+        for each in commands
+    )
+
+
+def bindings_of(operation: Operation) -> tuple[Binding, ...]:
+    if isinstance(operation, Draw):
+        return operation.vertex_bindings + operation.fragment_bindings
+    return operation.bindings if isinstance(operation, Dispatch) else ()
+
+
+def with_bindings(operation: Operation, bindings: Iterable[Binding]) -> Operation:
+    given = tuple(bindings)
+    if isinstance(operation, Draw):
+        count = len(operation.vertex_bindings)
+        return replace(operation, vertex_bindings=given[:count], fragment_bindings=given[count:])
+    return replace(operation, bindings=given) if isinstance(operation, Dispatch) else operation

@@ -61,16 +61,19 @@ class Programs(Generic[Built]):
         dispatches: Iterable[Dispatch],
         specialise: Callable[[Variant, Sequence[Dispatch]], Variant] | None,
     ) -> Callable[[Dispatch], Built]:
-        """A kernel gets a program for each of its few largest grids, and one for all the rest."""
+        """A kernel gets a program for each of its few largest grids, and one for the rest of these dispatches."""
         general = self.general
         uses: dict[tuple[Entry, Variant], dict[Grid, list[Dispatch]]] = defaultdict(lambda: defaultdict(list))
-        for dispatch in dict.fromkeys(dispatches):
+        for dispatch in dict.fromkeys(each for each in dispatches if each.forbids != "optimize"):
             uses[dispatch.entry, general(dispatch)][dispatch.grid].append(dispatch)
         chosen: dict[tuple[Entry, Variant, Grid], Built] = {}
         for (entry, base), by_grid in uses.items():
             grids = sorted(by_grid, key=lambda grid: -grid.thread_count)
             own = [grid for grid in grids[:_MAX_OWN_GRIDS] if grid.thread_count >= _MIN_OWN_THREADS]
-            for sharing in filter(None, [*([grid] for grid in own), grids[len(own) :]]):
+            own += [grid for grid in grids if grid.counts and grid not in own]
+            for sharing in filter(
+                None, [*([grid] for grid in own), [grid for grid in grids if grid not in own]]
+            ):
                 variant = (
                     specialise(base, [each for grid in sharing for each in by_grid[grid]])
                     if specialise
@@ -78,4 +81,9 @@ class Programs(Generic[Built]):
                 )
                 program = self.get(entry, variant if self.may_specialise(entry, variant) else base)
                 chosen |= {(entry, base, grid): program for grid in sharing}
-        return lambda dispatch: chosen[dispatch.entry, general(dispatch), dispatch.grid]
+
+        def program_for(dispatch: Dispatch) -> Built:
+            key = dispatch.entry, general(dispatch), dispatch.grid
+            return chosen[key] if key in chosen and dispatch.forbids != "optimize" else self.get(*key[:2])
+
+        return program_for

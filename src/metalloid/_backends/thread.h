@@ -3,15 +3,8 @@
 
 #include "../_msl/include/rendezvous.h"
 #include "basics.h"
+#include "grid.h"
 #include "reports.h"
-
-// The start of every argument block (block.py).
-struct Grid {
-    uint threads[3];
-    uint group_size[3];
-    uint groups[3];
-    uint first_group[3];  // not 0 only where one dispatch takes several launches
-};
 
 struct Thread {
     Grid grid;

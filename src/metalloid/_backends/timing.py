@@ -158,7 +158,8 @@ def work_of(launch: Launch) -> Work:
             return Work("call", merged.title, members=tuple(merged.members.items()), entries=entries)
         case Dispatch():
             name = launch.entry.signature.name
-            if not all(isinstance(each, Region | Value) and not each.held for each in launch.bindings):
+            is_plain = all(isinstance(each, Region | Value) and not each.held for each in launch.bindings)
+            if launch.grid.counts or not is_plain:
                 return Work("call", name, entries=(launch.entry,))
             return Work("call", name, dispatch=_without_memory(launch), entries=(launch.entry,))
         case Draw(pipeline):

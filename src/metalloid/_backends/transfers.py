@@ -23,10 +23,10 @@ def _kernels() -> Compilation:
 
 def repeated(target: Region, source: Region | Value) -> Iterator[Dispatch]:
     """Covers the target with the source, whose length divides the target's."""
-    start, nbytes = (source.offset, source.nbytes) if isinstance(source, Region) else (0, len(source.data))
+    start, nbytes = (source.address, source.nbytes) if isinstance(source, Region) else (0, len(source.data))
     if not target.nbytes:
         return
-    unit = next(size for size in (16, 4, 1) if gcd(target.offset, start, nbytes) % size == 0)
+    unit = next(size for size in (16, 4, 1) if gcd(target.address, start, nbytes) % size == 0)
     period, count = nbytes // unit, target.nbytes // unit
     if period > _MAX_THREADS and isinstance(source, Region):
         for at in range(0, target.nbytes, nbytes):

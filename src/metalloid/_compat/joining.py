@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from metalloid._backends.commands import Advance, Command, Dispatch, Fill, Loop
+from metalloid._backends.commands import Advance, Command, Dispatch, Fill, Loop, When, mapped
 from metalloid._errors import CompileError
 
 from .bodies import FORMS, Form, library_of
@@ -46,7 +46,7 @@ def joined(commands: tuple[Command, ...], device: Device, merging: MergeLimits |
 def _calls(commands: Sequence[Command]) -> Iterator[Entry | None]:
     """The bodies in order, and None for whatever else lies between them."""
     for command in commands:
-        if isinstance(command, Loop):
+        if isinstance(command, Loop | When):
             yield from _calls(command.body)
         elif isinstance(command, Dispatch) and command.entry in FORMS:
             yield None if _REACHES_PAST_BODY.search(FORMS[command.entry].body.source) else command.entry
@@ -81,11 +81,9 @@ def _host_names(forms: Sequence[Form]) -> list[str]:
 
 
 def _replaced(commands: Sequence[Command], entries: dict[Entry, Entry]) -> tuple[Command, ...]:
-    return tuple(
-        replace(command, body=_replaced(command.body, entries))
-        if isinstance(command, Loop)
-        else replace(command, entry=entries[command.entry])
-        if isinstance(command, Dispatch) and command.entry in entries
-        else command
-        for command in commands
-    )
+    def replaced(command: Command) -> Command:
+        if isinstance(command, Dispatch) and command.entry in entries:
+            return replace(command, entry=entries[command.entry])
+        return command
+
+    return mapped(commands, replaced)

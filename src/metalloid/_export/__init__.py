@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from metalloid._arguments.wording import counted, describe
+from metalloid._backends.commands import Forbidden
 from metalloid._backends.metal.device import MERGING
 from metalloid._compat.joining import joined
-from metalloid._listing import count_dispatches
+from metalloid._control.recorded import count_dispatches, has_flags
+from metalloid._control.stretches import Cutter, Stretch
 
 from . import files
 from .host import host_files
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def export(
-    recording: Recording, folder: object, name: str, named: Mapping[str, object], *, optimize: bool
+    recording: Recording, folder: object, name: str, named: Mapping[str, object], *, forbidden: Forbidden
 ) -> list[Path]:
     if not isinstance(folder, str | os.PathLike):
         raise refusal(f"the folder is {describe(folder)}", "Pass its path.")
@@ -34,13 +36,38 @@ def export(
     paths = [Path(folder) / f"{name}{suffix}" for suffix in (".metal", ".h", ".m")]
     files.check_replaceable(paths)
 
-    recorded = tuple(recording.commands)
-    paper, values = Paper(), Values(recording, named)
-    resources = Resources(paper, recording.device, named, values, recorded)
+    stretch, optimize = _as_stretch(recording), not forbidden
+    paper, values = Paper(), Values(recording, stretch, named)
+    resources = Resources(paper, recording.device, named, values, stretch.commands)
     commands = joined(resources.commands, recording.device, MERGING) if optimize else resources.commands
     schedules = plan_schedules(paper, commands, resources.first_texels, optimize=optimize)
     metal = MetalFile(schedules.entries)
-    summary = f"{counted(count_dispatches(recorded), 'dispatch')} in each pass"
+    summary = f"{counted(count_dispatches(recording.commands), 'dispatch')} in each pass"
     host = host_files(name, summary, paper, resources.supplied, values, schedules, metal)
     files.write(dict(zip(paths, (metal.text, *host), strict=True)))
     return paths
+
+
+def _as_stretch(recording: Recording) -> Stretch:
+    """The app only encodes, so it cannot follow a flag, or work out where a Counter is."""
+    parts = Cutter(recording.device._backend, has_conditions=False, lowers_views=True).parts(
+        recording.commands
+    )
+    match parts:
+        case []:
+            return Stretch()
+        case [Stretch(is_direct=False) as stretch]:
+            return stretch
+    if any(isinstance(each, Stretch) and each.is_direct for each in parts):
+        what, fix = (
+            "a view by a Counter that may overlap another argument",
+            "Pass the whole array and the Counter.",
+        )
+    elif has_flags(recording.commands):
+        what, fix = (
+            "dev.when() or until=",
+            "Export the block as a graph of its own, and let the app test the flag.",
+        )
+    else:
+        what, fix = "a Counter that it sets after using it", "Set the Counter first, or use another."
+    raise refusal(f"the graph has {what}, which cannot be exported", fix)

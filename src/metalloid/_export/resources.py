@@ -51,10 +51,10 @@ if TYPE_CHECKING:
 _MAX_EMBEDDED = 16 << 20  # bytes, which take up to four times as many in source
 # What an export understands of each command. A field that is not listed must not tell two commands apart.
 _KNOWN: dict[type, set[str]] = {
-    Dispatch: {"entry", "grid", "bindings", "merged"},
+    Dispatch: {"entry", "grid", "bindings", "merged", "forbids"},
     Grid: {"threads", "group"},
-    Fill: {"target", "pattern"},
-    Copy: {"target", "source"},
+    Fill: {"target", "pattern", "forbids"},
+    Copy: {"target", "source", "forbids"},
     Advance: {"counter", "amount"},
     Loop: {"body", "count"},
 }
@@ -66,6 +66,11 @@ def check_expressible(commands: Sequence[object]) -> None:
             raise refusal(
                 "the graph has a draw, which cannot be exported",
                 "Write the pass as a kernel, or draw in the app between two exported graphs.",
+            )
+        if isinstance(command, Grid) and command.counts:
+            raise refusal(
+                "the graph has groups=array, which cannot be exported",
+                "Dispatch the largest grid, and test the count in the kernel.",
             )
         if type(command) not in _KNOWN:
             raise refusal(

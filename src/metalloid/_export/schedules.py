@@ -22,6 +22,7 @@ from metalloid._backends.commands import (
     Patch,
     Region,
     Value,
+    When,
     walk,
 )
 from metalloid._backends.metal.device import MERGING
@@ -157,7 +158,7 @@ def _parts(paper: Paper, commands: Sequence[Command], most_times: int | None) ->
     return [(root, 1)] if isinstance(root, Line) else root
 
 
-def _line(paper: Paper, body: Sequence[Operation | Advance], most_times: int | None) -> Line:
+def _line(paper: Paper, body: Sequence[chunks.Flat], most_times: int | None) -> Line:
     line = Line()
     live = paper.allocator.buffer(0)  # whose size is not yet known
     starts: dict[tuple[Value, tuple[int, ...]], int] = {}
@@ -178,6 +179,7 @@ def _line(paper: Paper, body: Sequence[Operation | Advance], most_times: int | N
         if isinstance(command, Advance):
             line.advances[command.counter] += command.amount
             continue
+        assert not isinstance(command, When)
         if isinstance(command, Dispatch):
             bindings = (
                 bound(each) if isinstance(each, Value) and each.patches else each for each in command.bindings

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -24,12 +24,13 @@ from metalloid._msl.types import Atomic, FixedArray, Matrix, Scalar, Struct, Typ
 from .names import is_free, refusal
 
 if TYPE_CHECKING:
-    from metalloid._recording import Recording
+    from metalloid._control.stretches import Stretch
+    from metalloid._recording import Recording, VariablePacker
 
 
 class Values:
-    def __init__(self, recording: Recording, named: Mapping[str, object]) -> None:
-        self._recording = recording
+    def __init__(self, recording: Recording, stretch: Stretch, named: Mapping[str, object]) -> None:
+        self._recording, self._countings = recording, stretch.countings
         self._keywords: dict[object, str] = {}
         self._types: dict[Variable, Packer] = {}  # that each has in the app's struct
         for keyword, value in named.items():
@@ -37,26 +38,39 @@ class Values:
                 continue
             if value in self._keywords:
                 raise refusal(f"'{keyword}' and '{self._keywords[value]}' are the same", "Name it once.")
-            if not recording.uses(value):
+            if not (recording.uses(value) if isinstance(value, Variable) else value in stretch.countings):
                 raise refusal(f"the graph does not use '{keyword}'", "Leave it out.")
+            if isinstance(value, Counter) and stretch.countings[value].start is not None:
+                raise refusal(f"the graph sets '{keyword}' itself, so the app cannot", "Leave it out.")
             self._keywords[value] = keyword
             if isinstance(value, Variable):
                 self._types[value] = _common_type(keyword, self._packers(value))
         self._present = {key: self._packed(key) for key in recording.variables}
-        self._own_counters = [each for each in recording.counters if each not in self._keywords]
+        self._own_counters = {
+            each: counting.start if counting.start is not None else each.value
+            for each, counting in stretch.countings.items()
+            if isinstance(each, Counter) and each not in self._keywords
+        }
 
     def __bool__(self) -> bool:
         """Whether the app has any."""
         return bool(self._keywords)
 
     def _packers(self, variable: Variable) -> list[Packer]:
-        return [packer for each, packer in self._recording.variables if each is variable]
+        packers = [packer for each, packer in self._recording.variables if each is variable]
+        if not all(isinstance(each, Packer) for each in packers):
+            raise refusal(
+                f"a fill takes '{self._keywords[variable]}', which the app therefore cannot supply",
+                "Fill with a kernel that takes the Variable.",
+            )
+        return cast(list[Packer], packers)
 
-    def _packed(self, key: tuple[Variable, Packer]) -> bytes:
+    def _packed(self, key: tuple[Variable, VariablePacker]) -> bytes:
         try:
             return key[1].pack_variable(key[0])
         except Mismatch as mismatch:
             use = self._recording.variables[key]
+            assert use
             raise use.site.refusal(mismatch, use.path) from None
 
     def settled(self, value: Value) -> Value:
@@ -88,13 +102,13 @@ class Values:
 
     def own_counters(self) -> list[str]:
         """The first values of those that the graph keeps for itself."""
-        return [_integer(counter.value) for counter in self._own_counters]
+        return list(map(_integer, self._own_counters.values()))
 
     def counter(self, counter: Hashable) -> str:
         if counter in self._keywords:
             return f"state->values.{self._keywords[counter]}"
         assert isinstance(counter, Counter)
-        return f"state->counters[{self._own_counters.index(counter)}]"
+        return f"state->counters[{list(self._own_counters).index(counter)}]"
 
     def advance(self, counter: Hashable, amount: int) -> str:
         return f"{self.counter(counter)} += (uint64_t)passes * {amount % 2**64}u;"
@@ -126,11 +140,11 @@ class Values:
 
     def checks(self) -> Iterator[str]:
         """Conditions under which `passes` passes cannot be encoded, each with its message."""
-        for counter, counting in self._recording.counters.items():
+        for counter, counting in self._countings.items():
             low, high = _integer(counting.lowest.start), _integer(counting.highest.start)
             name = f"the counter '{self._keywords[counter]}'" if counter in self._keywords else "a counter"
             yield f"if (!stays_within({self.counter(counter)}, {_integer(counting.steps)}, passes, {low}, {high}))"
-            yield f'    return fail(error, "{name} would leave the range of an argument\'s type");'
+            yield f'    return fail(error, "{name} would leave the range of an argument\'s type or of an axis");'
         for variable, own in self._types.items():
             integers = [each for each in self._packers(variable) if isinstance(each, IntegerPacker)]
             if isinstance(own, IntegerPacker) and len(integers) > 1:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from metalloid._backends.base import Backend, Memory
-from metalloid._backends.commands import Command, Copy, Dispatch, Draw, Fill, Image, Loop, Region
+from metalloid._backends.commands import Command, Copy, Dispatch, Draw, Fill, Image, Loop, Region, When
 from metalloid._msl.toolchain import cache
 
 
@@ -43,6 +43,8 @@ def _key(commands: Sequence[Command], backend: Backend) -> list[str]:
             bindings: Sequence[object] = ()
             if isinstance(command, Loop):
                 yield command.count, list(outline(command.body))
+            elif isinstance(command, When):
+                yield list(outline(command.body))
             elif isinstance(command, Dispatch):
                 bindings = command.bindings
                 yield command.entry.key, command.grid.threads, command.grid.group

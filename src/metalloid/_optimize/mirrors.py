@@ -23,6 +23,7 @@ from metalloid._backends.commands import (
     Loop,
     Region,
     ResourceArray,
+    When,
     held_by,
     walk,
 )
@@ -96,7 +97,9 @@ class Mirrors:
 def _shows_its_memory(command: Command, away: Iterable[Memory]) -> bool:
     """Whether it can reach those allocations only through bindings of just them."""
     if isinstance(command, Dispatch):
-        if any(isinstance(each, ResourceArray) or any(held_by(each)) for each in command.bindings):
+        if command.grid.counts or any(
+            isinstance(each, ResourceArray) or any(held_by(each)) for each in command.bindings
+        ):
             return False
         used = [each.memory for each in command.bindings if isinstance(each, Region | Image)]
     elif isinstance(command, Fill | Copy):
@@ -122,6 +125,6 @@ def _rebound(command: Command, others: Mapping[tuple[int, int], Memory]) -> Comm
             return replace(command, target=rebound(command.target))
         case Copy():
             return replace(command, target=rebound(command.target), source=rebound(command.source))
-        case Loop():
+        case Loop() | When():
             return replace(command, body=tuple(_rebound(each, others) for each in command.body))
     return command

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from metalloid._backends.block import general_variant
-from metalloid._backends.commands import Command, Dispatch, Loop
+from metalloid._backends.commands import Command, Dispatch, mapped
 
 from .analysis.footprint import Footprint, footprint_of
 
@@ -15,11 +15,10 @@ def with_groups_of(threads: int, commands: Sequence[Command]) -> tuple[Command, 
     """`threads` is a power of two."""
 
     def regrouped(command: Command) -> Command:
-        if isinstance(command, Loop):
-            return replace(command, body=with_groups_of(threads, command.body))
         if (
             not isinstance(command, Dispatch)
             or not command.grid.is_group_open
+            or command.forbids == "optimize"
             or command.grid.thread_count < threads
         ):
             return command
@@ -40,4 +39,4 @@ def with_groups_of(threads: int, commands: Sequence[Command]) -> tuple[Command, 
             grid=replace(command.grid, group=(across, down, min(threads // across // down, depth, 64))),
         )
 
-    return tuple(map(regrouped, commands))
+    return mapped(commands, regrouped)

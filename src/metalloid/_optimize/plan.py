@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from metalloid._backends.base import Memory, MergeLimits, PrivatizationLimits
-from metalloid._backends.commands import Advance, Command, Copy, Dispatch, Fill, Loop, walk
+from metalloid._backends.commands import Advance, Command, Copy, Dispatch, Fill, Loop, When, walk
 
 from .analysis.residuals import Surveyor
 from .analysis.tracers import Budget, Walk
@@ -93,7 +93,7 @@ class Plan:
             adjacent = list(group)
             if not is_step:
                 for command in adjacent:
-                    planned += self._plan_loop(command, obstacles) if isinstance(command, Loop) else [command]
+                    planned += self._plan_block(command, obstacles)
             elif (line := self._line(adjacent)) and len(line.tasks) > 1:
                 cut = line.cut(line.tasks, 1)
                 obstacles.update(cut.obstacles)
@@ -147,9 +147,13 @@ class Plan:
             whole and hasattr(whole.schedule, "is_repeatable")
         )
 
-    def _plan_loop(self, loop: Loop, obstacles: Counter[Obstacle]) -> list[Lowered]:
-        body = self._body(loop.body, loop.count)
-        commands = body.commands(loop.count)
+    def _plan_block(self, block: Command, obstacles: Counter[Obstacle]) -> list[Lowered]:
+        if isinstance(block, When):
+            return [When(block.flag, self._settled(self._plan(block.body, obstacles)))]
+        if not isinstance(block, Loop):
+            return [block]
+        body = self._body(block.body, block.count)
+        commands = body.commands(block.count)
         obstacles.update(body.obstacles)
         return commands
 

@@ -29,7 +29,12 @@ _found: weakref.WeakKeyDictionary[Entry, _Sums] = weakref.WeakKeyDictionary()
 
 def privatize(dispatch: Dispatch, limits: PrivatizationLimits) -> Dispatch:
     threads = dispatch.grid.thread_count
-    if not _MIN_THREADS <= threads < _MAX_THREADS or dispatch.merged:
+    if (
+        not _MIN_THREADS <= threads < _MAX_THREADS
+        or dispatch.merged
+        or dispatch.forbids == "optimize"
+        or dispatch.grid.counts
+    ):
         return dispatch
     # Clearing and combining the copies must cost less than it saves.
     cells = int(threads / limits.threads_per_cell)

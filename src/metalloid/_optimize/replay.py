@@ -3,13 +3,14 @@
 from collections.abc import Hashable, Iterator, Mapping, MutableMapping, Sequence
 from functools import partial
 
+from metalloid._backends import gates
 from metalloid._backends.base import Backend, Replay
 from metalloid._backends.chunks import usual_size
 from metalloid._backends.commands import Command, Dispatch, Merged, launches_in
 from metalloid._errors import CompileError
 from metalloid._observers import compiling
 
-from .choices import Choices, tuned_choices
+from .choices import Choices
 from .mirrors import NoRoom
 from .obstacles import survived
 from .plan import Plan
@@ -18,10 +19,10 @@ _MIRRORS_SHARE = 4  # they may take at most one part in so many of the device's 
 
 
 class PlannedReplay(Replay):
-    def __init__(self, recorded: Sequence[Command], backend: Backend, choices: Choices | None = None) -> None:
+    def __init__(self, recorded: Sequence[Command], backend: Backend, choices: Choices) -> None:
         self._recorded, self._backend = recorded, backend
         self._refusals: list[str] = []  # what was given up, and why
-        self._adopt(choices or tuned_choices(recorded, backend))
+        self._adopt(choices)
 
     def _adopt(self, choices: Choices) -> None:
         """Neither a device's refusal nor a fault of ours may keep the graph from running."""
@@ -106,5 +107,7 @@ class PlannedReplay(Replay):
         if nbytes := self.plan.mirrors.nbytes:
             notes.append(f"Overlapping tiles keep {nbytes:,} bytes of mirrors on the device.")
         for (reason, (file, line)), times in obstacles.items():
+            if file == gates.FILE:  # which the user can do nothing about
+                continue
             notes.append(f"Merging stops{f' {times} times' if times > 1 else ''} at {file}:{line}: {reason}.")
         return [*dict.fromkeys(self._refusals), *notes, *self._by_passes[1].notes()]

@@ -14,7 +14,7 @@ from metalloid._backends.transfers import as_dispatch, is_transfer
 from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.types import Pointer
 
-from .analysis.stages import Stage, Stages, Window, regions_of
+from .analysis.stages import Stage, Stages, Window, obstacle_in, regions_of
 from .obstacles import Obstacle
 from .privatization import privatize
 
@@ -103,6 +103,8 @@ def tasks_of(
             tasks.append(Task(own, None, Obstacle(text, operation.origin or Position("", 0))))
             continue
         found = next(in_order)
+        if operation.forbids:
+            found = obstacle_in(dispatch, f"is of a graph that was recorded with {operation.forbids}=False")
         if privatization and (spread := privatize(dispatch, privatization)) is not dispatch:
             own = tuple(spread if step is operation else step for step in own)
             found = (

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metalloid._backends.base import Backend
+from metalloid._backends.base import Backend, Replay
 from metalloid._backends.commands import (
     Command,
     Copy,
@@ -28,7 +28,6 @@ from metalloid._msl.types import resources_in
 
 from .analysis.stages import Stage, Stages
 from .choices import Choices, keep_choices
-from .replay import PlannedReplay
 
 _TRIAL_SECONDS, _LEAST_TIMINGS = 0.03, 3
 _LONGEST_RUN_SECONDS = 0.02  # beyond which fewer passes tell as much
@@ -49,7 +48,7 @@ class Snapshot:
     def __init__(self, commands: Sequence[Command], backend: Backend) -> None:
         self._backend, self._copies, self._images = backend, list[Copy](), {}
         for each in dict.fromkeys(target for command, _ in walk(commands) for target in _written(command)):
-            region = each.region if isinstance(each, Image) else each
+            region = each.region if isinstance(each, Image) else each.extent
             if isinstance(each, Image) and not each.memory.is_linear:
                 backend.read_image(each, data := np.empty(region.nbytes, np.uint8))
                 self._images[each] = data
@@ -102,14 +101,15 @@ def safe_repeat(commands: Sequence[Command]) -> int:
 def tune(
     commands: Sequence[Command],
     backend: Backend,
-    run: Callable[[PlannedReplay, int], None],
+    build: Callable[[Choices], Replay],
+    run: Callable[[Replay, int], None],
     repeat: int,
     seconds: float,
-) -> tuple[PlannedReplay, list[Trial]]:
+) -> tuple[Choices, list[Trial]]:
     """`run` submits so many passes, from the same counts each time."""
     deadline, snapshot = perf_counter() + seconds, Snapshot(commands, backend)
 
-    def timed(replay: PlannedReplay) -> float:
+    def timed(replay: Replay) -> float:
         times: list[float] = []
         while len(times) <= _LEAST_TIMINGS or (sum(times[1:]) < _TRIAL_SECONDS and len(times) < 100):
             snapshot.restore()
@@ -122,7 +122,7 @@ def tune(
         return float(np.quantile(times[1:], 0.25)) / repeat  # the first may compile
 
     try:
-        best = PlannedReplay(commands, backend, Choices())
+        best = build(chosen := Choices())
         most, repeat = repeat, min(repeat, _SAFE_REPEAT)
         repeat = min(most, max(repeat, int(_LONGEST_RUN_SECONDS / timed(best))))
         trials, seen = (
@@ -132,21 +132,22 @@ def tune(
         for change, changed in _changes():
             if perf_counter() > deadline:
                 break
-            replay = PlannedReplay(commands, backend, best.choices._replace(**changed))
+            replay = build(choices := chosen._replace(**changed))
             if (outline := _outline(replay, repeat)) not in seen:
                 seen.add(outline)
                 is_kept = (
                     taken := timed(replay)
                 ) < _WORTH_A_CHANGE * quickest and taken < _WORTH_A_CHANGE * timed(best)
                 trials.append(Trial(change.format(ways=_ways(replay, repeat)), taken, is_kept))
-                best, quickest = (replay, taken) if is_kept else (best, quickest)
+                if is_kept:
+                    best, chosen, quickest = replay, choices, taken
     finally:
         while True:
             with contextlib.suppress(KeyboardInterrupt):
                 snapshot.restore()
                 break
-    keep_choices(commands, backend, best.choices)
-    return best, trials
+    keep_choices(commands, backend, chosen)
+    return chosen, trials
 
 
 def _changes() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -167,7 +168,7 @@ def _changes() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "nothing side by side", {"side_by_side": False}
 
 
-def _launches(replay: PlannedReplay, repeat: int) -> Iterator[tuple[Command, Merged | None, int]]:
+def _launches(replay: Replay, repeat: int) -> Iterator[tuple[Command, Merged | None, int]]:
     for part, times in replay.parts(repeat):
         for launch, count in launches_in(part.commands, times):
             yield (
@@ -181,7 +182,7 @@ def _launches(replay: PlannedReplay, repeat: int) -> Iterator[tuple[Command, Mer
             )
 
 
-def _outline(replay: PlannedReplay, repeat: int) -> str:
+def _outline(replay: Replay, repeat: int) -> str:
     """Equal for two plans that do the same."""
     launches = _launches(replay, repeat)
     return repr(
@@ -196,7 +197,7 @@ def _outline(replay: PlannedReplay, repeat: int) -> str:
     )
 
 
-def _ways(replay: PlannedReplay, repeat: int) -> str:
+def _ways(replay: Replay, repeat: int) -> str:
     stencils = (
         merged
         for _, merged, _ in _launches(replay, repeat)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from metalloid._arguments.wording import counted
 from metalloid._backends.base import Backend, PreparedLaunch, Queue, Replay
-from metalloid._backends.commands import Dispatch, Image, Operation, Region, launches_in
+from metalloid._backends.commands import PASSES, Dispatch, Image, Operation, Region, launches_in
 from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, work_of
 
 from .devices import stopwatch_of
@@ -59,10 +59,16 @@ class ProfiledQueue(Queue):
                 work = works[launch] = work_of(whole)
         self._note(ledgers, returned, work, reading)
 
-    def replaying(self, replay: Replay, explain: Callable[[], str]) -> Replay:
+    @property
+    def sees_conditions(self) -> bool:
+        return self.stopwatch.times_laps
+
+    def note_graph(self, graph: Replay, explain: Callable[[], str]) -> None:
+        for ledger in self._recorder.ledgers:
+            ledger.add_graph(graph, partial(self._recorder.apart, explain))
+
+    def replaying(self, replay: Replay) -> Replay:
         ledgers = self._recorder.ledgers
-        for ledger in ledgers:
-            ledger.add_graph(replay, partial(self._recorder.apart, explain))
         return _ProfiledReplay(self, ledgers, replay, perf_counter()) if ledgers else replay
 
     def write(self, target: Region, data: NDArray[np.uint8]) -> None:
@@ -142,11 +148,14 @@ class _ProfiledReplay(Replay):
                 stopwatch.replay(passes, reading, partial(_report, self._ledgers, device, reading))
                 if not stopwatch.times_laps:
                     untimed = [
-                        (work_of(launch), count) for launch, count in launches_in(part.commands, times)
+                        (work_of(launch), count)
+                        for launch, count in launches_in(part.commands, counters.get(PASSES, times))
                     ]
                     for ledger in self._ledgers:
                         ledger.add_untimed(device, untimed)
         finally:  # after Ctrl-C too, some passes have run
+            if PASSES in counters:
+                record.work = Work("replay", f"replay of {counted(counters[PASSES], 'pass')}")
             if record.readings:
                 device.file(self._ledgers, perf_counter(), record)
 

@@ -38,6 +38,13 @@ def threads_in(groups, group):
     return tuple(count * size for count, size in zip(groups, group, strict=True))
 
 
+def indirect_words(buffer, offset, count):
+    """What reads them, as the GPU does when it comes to the command."""
+    require(offset % 4 == 0, "an indirect buffer's offset must be a multiple of 4")
+    words = buffer.part(offset, 4 * count).view("u4")
+    return lambda kept=buffer: tuple(words.tolist())
+
+
 class Encoder(Object):
     def __init__(self, gpu, actions):
         super().__init__(gpu)
@@ -113,13 +120,32 @@ class ComputeEncoder(Encoder):
         self.dispatched.add(self.pipeline)
         self.dispatch(threads, group)
 
+    @selector
+    def dispatchThreadgroupsWithIndirectBuffer_indirectBufferOffset_threadsPerThreadgroup_(
+        self, buffer, offset, group
+    ):
+        counts, pipeline = indirect_words(buffer, offset, 3), self.pipeline
+        self.dispatched.add(pipeline)
+        _, arguments = checked_dispatch(pipeline, self.tables, group, group)
+
+        def run(residency=self.residency):
+            if min(groups := counts()):
+                require(max(threads := threads_in(groups, group)) < 2**32, "a grid's side has 32 bits")
+                run_dispatch(pipeline, Grid(threads, group), arguments, residency)
+
+        self.add(run)
+
     def dispatch(self, threads, group):
         grid, arguments = checked_dispatch(self.pipeline, self.tables, threads, group)
         self.add(partial(run_dispatch, self.pipeline, grid, arguments, self.residency))
 
     @selector
     def executeCommandsInBuffer_withRange_(self, commands, span):
-        self.add(commands.execution(*span, self.residency, self.dispatched))
+        self.add(commands.execution(lambda: span, self.residency, self.dispatched))
+
+    @selector
+    def executeCommandsInBuffer_indirectBuffer_indirectBufferOffset_(self, commands, buffer, offset):
+        self.add(commands.execution(indirect_words(buffer, offset, 2), self.residency, self.dispatched))
 
 
 class BlitEncoder(Encoder):

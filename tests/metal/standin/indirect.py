@@ -59,26 +59,30 @@ class IndirectBuffer(Object):
         require(self.slots[index], "an indirect command must be reset before it is encoded")
         return autoreleased(IndirectCommand(self, self.slots[index]))
 
-    def execution(self, start, length, residency, dispatched):
-        require(length <= 16384, "a range has at most 16,384 commands")
-        require(start + length <= len(self.slots), "the range leaves the indirect command buffer")
-        slots = [slot for slot in self.slots[start : start + length] if slot and slot.threads]
-        if self.gpu.model.family < 9:
-            require(
-                {slot.pipeline() for slot in slots} <= dispatched,
-                "before the M3, the encoder must use each pipeline",
-            )
+    def execution(self, span, residency, dispatched):
+        """`span` gives the range when the GPU comes to it."""
         self.executions += 1
-        self.gpu.ranges.append([slot.has_barrier for slot in slots])
-        # The worst order allowed: only a command with a barrier waits for those before it.
-        order = [slot for slot in reversed(slots) if not slot.has_barrier] + [
-            slot for slot in slots if slot.has_barrier
-        ]
+        dispatched = set(dispatched)
 
         def run():
             self.executions -= 1
-            for slot in order:
-                slot.run(residency)
+            start, length = span()
+            require(length <= 16384, "a range has at most 16,384 commands")
+            require(start + length <= len(self.slots), "the range leaves the indirect command buffer")
+            slots = [slot for slot in self.slots[start : start + length] if slot and slot.threads]
+            if self.gpu.model.family < 9:
+                require(
+                    {slot.pipeline() for slot in slots} <= dispatched,
+                    "before the M3, the encoder must use each pipeline",
+                )
+            self.gpu.ranges.append([slot.has_barrier for slot in slots])
+            # The worst order allowed: only a command with a barrier waits for those before it.
+            for slot in reversed(slots):
+                if not slot.has_barrier:
+                    slot.run(residency)
+            for slot in slots:
+                if slot.has_barrier:
+                    slot.run(residency)
 
         return run
 

@@ -15,6 +15,7 @@ from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operatio
 from metalloid._backends.cpu.device import count_devices as count_processors
 from metalloid._backends.cpu.memory import bytes_of
 from metalloid._backends.log import LOG_SYMBOL, HostLog
+from metalloid._backends.present import as_counted
 from metalloid._backends.programs import Programs
 from metalloid._errors import DeviceError
 from metalloid._findings import Checking
@@ -48,6 +49,7 @@ def open_device(ordinal: int) -> Backend:
 class CheckBackend(Backend):
     name = "check"
     checking: Checking
+    takes_moving_regions = True
 
     def __init__(self) -> None:
         self.description = f"the checker, on one core of {this_processor().cpu}"
@@ -93,7 +95,9 @@ class CheckBackend(Backend):
 
     def _perform(self, operation: Operation) -> bool:
         if isinstance(operation, Dispatch):
-            return self._dispatch(operation)
+            counts = operation.grid.counts
+            counted = as_counted(operation, bytes_of(counts).tobytes()) if counts else operation
+            return counted is None or self._dispatch(counted)
         with self._lock:
             match operation:
                 case Fill(target, pattern):

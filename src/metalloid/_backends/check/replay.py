@@ -1,21 +1,11 @@
 """Replays a graph by running its commands one by one as they were recorded, so that each dispatch is checked."""
 
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from dataclasses import replace
 
-from metalloid._backends.base import Replay
-from metalloid._backends.commands import (
-    Advance,
-    Binding,
-    Command,
-    Dispatch,
-    Loop,
-    Operation,
-    Tiled,
-    Value,
-    Wavefront,
-    unknown,
-)
+from metalloid._backends.base import AbandonedError, Replay
+from metalloid._backends.commands import Advance, Command, Loop, Operation, Region, Stop, When, unknown
+from metalloid._backends.cpu.memory import bytes_of
+from metalloid._backends.present import as_present
 
 
 class CheckReplay(Replay):
@@ -27,32 +17,29 @@ class CheckReplay(Replay):
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
     ) -> None:
-        def patched(binding: Binding) -> Binding:
-            if not isinstance(binding, Value) or not binding.patches:
-                return binding
-            data = bytearray(binding.data)
-            for patch in binding.patches:
-                if patch.is_counter:
-                    live = ((counters[patch.key] + patch.ahead) % 2**64).to_bytes(8, "little")
-                else:
-                    live = variables[patch.key]
-                data[patch.offset : patch.offset + patch.size] = live[: patch.size]
-            return replace(binding, data=bytes(data), patches=())
+        def follow(commands: Sequence[Command], count: int) -> None:
+            for _ in range(count if commands else 0):
+                for command in commands:
+                    match command:
+                        case Loop(body, turns):
+                            follow(body, turns)
+                        case When(flag, body):
+                            follow(body, _is_set(flag))
+                        case Stop(flag):
+                            if _is_set(flag):
+                                return
+                        case Advance(key, amount):
+                            counters[key] += amount
+                        case _ if not isinstance(command, Operation):
+                            unknown(command)
+                        case _ if not self._perform(as_present(command, variables, counters)):
+                            raise AbandonedError
 
-        def follow(command: Command) -> bool:
-            match command:
-                case Loop(body, count):
-                    return not body or all(all(map(follow, body)) for _ in range(count))
-                case Tiled() | Wavefront():
-                    unknown(command)
-                case Advance(key, amount):
-                    counters[key] += amount
-                    return True
-                case Dispatch():
-                    return self._perform(replace(command, bindings=tuple(map(patched, command.bindings))))
-            return self._perform(command)
-
-        follow(Loop(tuple(self.commands), repeat))
+        follow(self.commands, repeat)
 
     def notes(self) -> list[str]:
         return ["The checker runs and watches each dispatch as it was recorded."]
+
+
+def _is_set(flag: Region) -> bool:
+    return bool(bytes_of(flag).any())

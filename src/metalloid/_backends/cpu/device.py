@@ -36,6 +36,7 @@ from metalloid._backends.commands import (
     unknown,
     walk,
 )
+from metalloid._backends.present import as_counted
 from metalloid._backends.programs import Programs, specialised
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
@@ -131,6 +132,10 @@ class CpuBackend(Backend):
 
     def submit(self, operation: Operation) -> None:
         match operation:
+            case Dispatch(grid=Grid(counts=Region() as counts)):
+                with self._pool.lock:
+                    if counted := as_counted(operation, bytes_of(counts).tobytes()):
+                        self.submit(counted)
             case Dispatch():
                 self._pool.suspect_handlers()
                 calls = self._calls_like(operation)
@@ -145,6 +150,8 @@ class CpuBackend(Backend):
                 unknown(operation)
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
+        if dispatch.grid.counts:
+            return None
         calls = self._calls_like(dispatch)
         blank = calls.launch_of(dispatch)
         return PreparedLaunch(blank, [8 + slot.offset for slot in calls.layout.slots], calls.send)
@@ -169,7 +176,7 @@ class CpuBackend(Backend):
 
         def specialise(general: Variant, sharing: Sequence[Dispatch]) -> Variant:
             grid = sharing[0].grid
-            is_one_grid = all(each.grid == grid for each in sharing)
+            is_one_grid = not grid.counts and all(each.grid == grid for each in sharing)
             return specialised(with_cut(general, grid, tiles[grid]) if is_one_grid else general, sharing)
 
         return CpuReplay(

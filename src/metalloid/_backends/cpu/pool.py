@@ -44,6 +44,9 @@ class Kind(IntEnum):
     ADD_FLOAT_COPIES = 8
     BEGIN_LAP = 9
     END_LAP = 10
+    SKIP_UNLESS = 11
+    STOP_IF = 12
+    COUNT_GROUPS = 13
 
 
 def core_count() -> int:

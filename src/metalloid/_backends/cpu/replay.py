@@ -1,5 +1,6 @@
 """Recorded commands as a table of steps that native code runs."""
 
+import ctypes
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
@@ -16,21 +17,24 @@ from metalloid._backends.commands import (
     Patch,
     Region,
     Slabs,
+    Stop,
     Tiled,
     Value,
     Wavefront,
+    When,
     advances_of,
     launches_in,
     unknown,
     walk,
 )
+from metalloid._backends.present import too_many_groups
 from metalloid._util import align_up, ceil_div
 
-from .memory import HostMemory
+from .memory import HostMemory, bytes_of
 from .pool import COST_BYTES, STEP, THREADGROUP_CAPACITY, Kind, Pool
 from .program import CpuProgram
 
-_PROGRESS = struct.Struct("<5Q")
+_PROGRESS = struct.Struct("<6Q")
 _PACE_BYTES = 56
 _MIN_PACING_TURNS = 16
 _FIELD = struct.Struct("<3Q")
@@ -123,6 +127,14 @@ class CpuReplay(Replay):
                     inner = self._steps(body)
                     steps += [STEP.pack(Kind.BEGIN_LOOP, 0, 0, count, 0, 0), *inner]
                     steps.append(STEP.pack(Kind.END_LOOP, 0, 0, body is self._pacing_body, len(inner), 0))
+                case When(flag, body):
+                    inner = self._steps(body)
+                    steps += [
+                        STEP.pack(Kind.SKIP_UNLESS, 0, flag.address, flag.nbytes, len(inner), 0),
+                        *inner,
+                    ]
+                case Stop(flag):
+                    steps.append(STEP.pack(Kind.STOP_IF, 0, flag.address, flag.nbytes, 0, 0))
                 case _:
                     unknown(command)
         return steps
@@ -138,6 +150,13 @@ class CpuReplay(Replay):
                 Kind.DISPATCH, program.address, base + block, *program.items(dispatch.grid), base + cost
             )
         ]
+        if counts := dispatch.grid.counts:
+            steps.insert(
+                0,
+                STEP.pack(
+                    Kind.COUNT_GROUPS, base + block, counts.address, counts.nbytes, program.by_group, 0
+                ),
+            )
         start = THREADGROUP_CAPACITY
         for buffer in dispatch.privatized:
             total, kind = dispatch.bindings[buffer.parameter], Kind.ADD_INTEGER_COPIES + buffer.is_float
@@ -229,19 +248,29 @@ class CpuReplay(Replay):
                 for offset, size, ahead in [(self._tallies[key], _TALLY.size, 0), *fields]:
                     image[offset : offset + size] = _TALLY.pack((counters[key] + ahead) % _WRAP)[:size]
             _PROGRESS.pack_into(
-                image, 0, 0, 0, repeat, variables != self._last_variables, not self._pacing_body
+                image, 0, 0, 0, repeat, variables != self._last_variables, not self._pacing_body, 0
             )
             self._last_variables = variables
             try:
                 while repeat:
                     self._resume()
-                    repeat = _PROGRESS.unpack_from(image)[2]
+                    _, _, repeat, _, _, refused = _PROGRESS.unpack_from(image)
                     if repeat:
                         pool.raise_fault()
+                    if refused:
+                        raise self._refusal(refused)
             finally:
                 for key, offset in self._tallies.items():
                     change = (_TALLY.unpack_from(image, offset)[0] - counters[key]) % _WRAP
                     counters[key] += change - _WRAP if change >= _WRAP // 2 else change
+
+    def _refusal(self, step: int) -> Exception:
+        block = STEP.unpack(ctypes.string_at(step, STEP.size))[1] - self._memory.address
+        dispatch = next(each for each, (at, _) in self._blocks.items() if at == block)
+        assert dispatch.grid.counts
+        return too_many_groups(
+            dispatch.entry.signature.name, dispatch.grid.group, bytes_of(dispatch.grid.counts).tobytes()
+        )
 
     def _resume(self) -> None:
         self._pool.replay(self._pool.address, self._first_step, self._step_count, self._memory.address)

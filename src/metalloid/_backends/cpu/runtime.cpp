@@ -1,5 +1,6 @@
 // Runs dispatches and whole replays. Both return now and then, to be called again, so that Python sees Ctrl-C.
 
+#include "../grid.h"
 #include "pace.h"
 #include "watch.h"
 #include "wavefront.h"
@@ -20,7 +21,7 @@ struct Cost {
 
 enum Kind : ulong {
     dispatch, fill, copy, advance, begin_loop, end_loop, clear_copies, add_integer_copies, add_float_copies,
-    begin_lap, end_lap
+    begin_lap, end_lap, skip_unless, stop_if, count_groups
 };
 
 // What each field means depends on the kind.
@@ -29,7 +30,7 @@ struct Step {
     union { Run run; char* target; long* counter; struct Log* log; };
     union { const char* arguments; const char* source; const struct Field* fields; ulong in_scratch; };
     union { ulong items; ulong bytes; ulong field_count; ulong passes; ulong label; ulong sets_pace; };
-    union { ulong grain; ulong pattern_bytes; long amount; ulong body_length; };
+    union { ulong grain; ulong pattern_bytes; long amount; ulong body_length; ulong by_group; };
     union { Cost* cost; ulong passes_left; };
 };
 
@@ -51,6 +52,7 @@ struct Progress {
     ulong passes_left;
     ulong has_new_values;  // so that what the dispatches cost before tells little
     ulong sets_pace;       // false if a loop does
+    const Step* refused;   // the count_groups that found too many
     Pace pace;
 };
 
@@ -125,6 +127,28 @@ static void run_advance(const Step& step) {
         const ulong shown = value + field->ahead;
         __builtin_memcpy(field->place, &shown, field->bytes);
     }
+}
+
+static bool is_set(const Step& step) {
+    char bits = 0;
+    for (ulong i = 0; i < step.bytes; i++) bits |= step.source[i];
+    return bits;
+}
+
+// Gives the dispatch after it its grid, and its items as CpuProgram.items would. False if a side is too long.
+static bool run_count_groups(const Step& step, Step& counted) {
+    uint groups[3] = {1, 1, 1};
+    __builtin_memcpy(groups, step.source, step.bytes);
+    Grid& grid = *reinterpret_cast<Grid*>(step.target);
+    counted.items = groups[0] && groups[1] && groups[2];
+    for (int axis = 0; axis < 3 && counted.items; axis++) {
+        if (__builtin_mul_overflow(groups[axis], grid.group_size[axis], &grid.threads[axis])) return false;
+        if (__builtin_mul_overflow(counted.items, step.by_group ? groups[axis] : grid.threads[axis], &counted.items)) return false;
+        grid.groups[axis] = groups[axis];
+    }
+    const ulong width = grid.threads[0];
+    counted.grain = step.by_group ? 1 : counted.items >= 64 * width ? width : counted.items >= 1024 ? 64 : 1;
+    return true;
 }
 
 // Zeros are left out, since adding one would turn -0 into +0.
@@ -228,6 +252,16 @@ static void run_steps(Pool* pool, Step* steps, ulong count, Progress* progress, 
                 break;
             case end_lap:
                 step.log->laps[step.log->count++].end = now(*pool);
+                break;
+            case skip_unless:
+                if (!is_set(step)) index += step.body_length;
+                break;
+            case stop_if:
+                if (is_set(step)) return void(progress->passes_left = 0);
+                break;
+            case count_groups:
+                if (!run_count_groups(step, steps[index + 1])) return void(progress->refused = &step);
+                index += !steps[index + 1].items;
                 break;
             case begin_loop:
                 step.passes_left = step.passes;

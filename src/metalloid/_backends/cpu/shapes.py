@@ -35,7 +35,7 @@ def shape_of(dispatch: Dispatch) -> Shape:
     resources = (each for binding in dispatch.bindings for each in resources_of(binding))
     is_huge = any(isinstance(each, Region | Image) and each.memory.nbytes >= HUGE_BYTES for each in resources)
     if not _may_use_groups(dispatch.entry):
-        return Shape(dispatch.grid.threads[0] < _MIN_LANES, is_huge)
+        return Shape(dispatch.grid.threads[0] < _MIN_LANES and not dispatch.grid.counts, is_huge)
     return _of_groups(dispatch.grid)._replace(has_huge_buffers=is_huge)
 
 

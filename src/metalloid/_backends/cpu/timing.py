@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from metalloid._backends.base import Backend, PreparedLaunch, Replay
-from metalloid._backends.commands import Advance, Command, Fill, Loop, Operation
+from metalloid._backends.commands import Advance, Command, Fill, Loop, Operation, Stop, When
 from metalloid._backends.timing import (
     Laps,
     Passes,
@@ -122,7 +122,7 @@ class _TimedReplay(CpuReplay):
     def _steps(self, commands: Sequence[Command]) -> list[bytes]:
         steps = []
         for command in commands:
-            if self._in_launch or isinstance(command, Advance | Loop):
+            if self._in_launch or isinstance(command, Advance | Loop | When | Stop):
                 steps += super()._steps([command])
                 continue
             if id(command) not in self._numbers:

@@ -9,12 +9,13 @@ from time import perf_counter
 import numpy as np
 from numpy.typing import NDArray
 
+from metalloid._backends.gates import Gate
 from metalloid._msl.toolchain import cache
 
 from .driver import Gpu, check, cu
 from .program import LAUNCH
 
-_STAMP = struct.Struct("<3Q")
+_STAMP = struct.Struct("<4Qq")
 _SYMBOL = "metalloid_stamp"
 _TRIALS = 5
 _TIME_TO_START = 40e-6
@@ -62,14 +63,14 @@ class Clock:
     def error(self) -> float:
         return self._uncertainty + self._tick * 1e-9
 
-    def stamp(self, slot: int) -> bytes:
-        """A launch that writes the time at that address."""
-        return self._head + _STAMP.pack(slot, 0, 0)
+    def stamp(self, slot: int, gate: Gate | None = None) -> bytes:
+        """A launch that writes the time at that address. It is odd if the gate is closed."""
+        return self._head + _STAMP.pack(slot, 0, 0, *((gate.word.address, gate.turn) if gate else (0, 0)))
 
     def held_stamp(self, slot: int) -> bytes:
         """One that first waits for `release`. On an idle GPU a plain one would run before what follows is sent."""
         self.ticket += 1
-        return self._head + _STAMP.pack(slot, self._device_gate, self.ticket)
+        return self._head + _STAMP.pack(slot, self._device_gate, self.ticket, 0, 0)
 
     def release(self) -> None:
         self._gate.value = self.ticket

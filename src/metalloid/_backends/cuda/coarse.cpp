@@ -3,7 +3,7 @@
 // The kernel knows only its position in the grid, so blocks need not be its groups.
 
 #include "fetched.h"
-#include "global.h"
+#include "steering.h"
 
 template <bool all_inside>
 static INLINE void run(const char* arguments, Thread& thread, uint first) {
@@ -31,8 +31,7 @@ EXPORT void __mt_main(const char* arguments) {
     const uint first = __nvvm_read_ptx_sreg_ctaid_x() * step * coarseness + __nvvm_read_ptx_sreg_tid_x();
     thread.position[1] = __nvvm_read_ptx_sreg_ctaid_y() * __nvvm_read_ptx_sreg_ntid_y() + __nvvm_read_ptx_sreg_tid_y();
     thread.position[2] = __nvvm_read_ptx_sreg_ctaid_z();
-    wait_for_previous_launch();
-    if (first >= size[0] || thread.position[1] >= size[1]) return;
+    if (!wait_for_turn(arguments) || first >= size[0] || thread.position[1] >= size[1]) return;
     if (size[0] - first > (coarseness - 1) * step) {
         run<true>(arguments, thread, first);
     } else {

@@ -16,13 +16,14 @@ from metalloid._msl.passes.privatize_atomics import privatize_atomics
 from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER, LOG_BEGIN
 from metalloid._msl.toolchain import clang, llvm
 from metalloid._msl.toolchain.glue import constants, load_glue
+from metalloid._util import align_up
 
 from .passes.build import CudaBuild
 from .passes.entry import ptx_entry
 from .passes.hoist_loads import hoist_loads
 from .passes.uniformity import find_uniformity
 from .passes.widen_memcpy import widen_memcpy
-from .shapes import MAX_THREADS, Form
+from .shapes import MAX_THREADS, STEERED, STEERING, Form
 from .symbols import symbol_of
 
 PIPELINE: tuple[Pass[CudaBuild], ...] = (
@@ -39,6 +40,11 @@ PIPELINE: tuple[Pass[CudaBuild], ...] = (
 )
 
 _GLUE = Path(__file__).parent
+_GLUE_FILES = {
+    Form.COARSE: "coarse.cpp",
+    Form.INDIRECT: "indirect.cpp",
+    Form.LOW_REGISTER_INDIRECT: "indirect.cpp",
+}
 _NARROWING_STORE = re.compile(
     r"^\tst\.[\w.:]*\.[bus](?P<bits>8|16|32)\s+\[[^]]*\],(?P<values>.*)", re.MULTILINE
 )
@@ -71,23 +77,28 @@ def generate_ptx(
         keeps_lines=numbered is not None,
     )
     module = run_pipeline("cuda", PIPELINE, build).module
-    glue = (
-        "private_copies.cpp" if variant.privatized else "coarse.cpp" if form == Form.COARSE else "entry.cpp"
-    )
+    glue = "private_copies.cpp" if variant.privatized else _GLUE_FILES.get(form, "entry.cpp")
     if glue == "coarse.cpp" and not build.fetches:
         return ""
+    steering_offset = align_up(layout.size, 8) if variant.shape == STEERED else 0
+    has_scratch = entry.threadgroup_bytes or any(slot.holds == "threadgroup offset" for slot in layout.slots)
     settings = build.tables + constants(
         dependent_launch=architecture >= 90,
         counts_lanes=any(operation != BARRIER for operation in build.operations),
         whole_groups=form == Form.FULL_BLOCKS,
         lanes_together=build.lanes_together,
         fetches=build.fetches,
+        steering_offset=steering_offset,
+        threads_meet=bool(build.operations or has_scratch),
     )
     # Given a block's size, the assembler keeps to so few registers that it can run.
     max_threads = (
-        MAX_THREADS if variant.privatized or form == Form.LOW_REGISTER else entry.signature.max_group_size
+        MAX_THREADS
+        if variant.privatized or form in (Form.LOW_REGISTER, Form.LOW_REGISTER_INDIRECT)
+        else entry.signature.max_group_size
     )
-    wrapper = ptx_entry(symbol, layout.size, layout.alignment, max_threads)
+    block_bytes = steering_offset + STEERING.size if steering_offset else layout.size
+    wrapper = ptx_entry(symbol, block_bytes, layout.alignment, max_threads)
     exports = [symbol, *(variable for call, variable in _SET_BY_HOST.items() if call in module.declarations)]
     linked = llvm.link(
         target, wrapper, str(module), load_glue(_GLUE / glue, for_gpu=True), settings, exports=exports

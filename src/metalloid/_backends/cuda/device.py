@@ -25,12 +25,13 @@ from metalloid._backends.commands import (
     Copy,
     Dispatch,
     Fill,
-    Loop,
     Operation,
     Region,
     Value,
+    mapped,
     unknown,
 )
+from metalloid._backends.gates import MOST_BEHIND_STOP, MOST_BEHIND_WHEN, with_gates
 from metalloid._backends.programs import Programs, specialised
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
@@ -63,6 +64,7 @@ def open_device(ordinal: int) -> Backend:
 
 class CudaBackend(Backend):
     sharing: CudaSharing
+    most_gated = MOST_BEHIND_WHEN, MOST_BEHIND_STOP
 
     def __init__(self, ordinal: int) -> None:
         self._gpu = gpu = Gpu(ordinal)
@@ -133,7 +135,7 @@ class CudaBackend(Backend):
         return self._programs.for_dispatch(dispatch).launches(dispatch)
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
-        if _inline_bytes(dispatch) > _MAX_INLINE_BYTES:
+        if dispatch.grid.counts or _inline_bytes(dispatch) > _MAX_INLINE_BYTES:
             return None
         return self._programs.for_dispatch(dispatch).prepared_launch(dispatch)
 
@@ -150,16 +152,15 @@ class CudaBackend(Backend):
         return region
 
     def _launchable(self, command: Command) -> Command:
-        if isinstance(command, Loop):
-            return Loop(tuple(map(self._launchable, command.body)), command.count)
         return self._within_parameter_limit(command) if isinstance(command, Dispatch) else command
 
+    def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
+        return with_gates(commands, self.spare)
+
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
-        commands = [self._launchable(command) for command in commands]
+        commands = mapped(commands, self._launchable)
         program_for = self._programs.for_graph(as_replayed(commands), specialised if optimize else None)
-        return CudaReplay(
-            self, self._gpu, commands, program_for, self._programs.for_dispatch if optimize else None
-        )
+        return CudaReplay(self, self._gpu, commands, program_for, optimize=optimize)
 
     def stopwatch(self) -> "Stopwatch":
         from .timing import CudaStopwatch

@@ -8,11 +8,13 @@ import threading
 import time
 import weakref
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from metalloid._backends.assertions import FAILURE, TRY_THE_CHECKER, Assertions
 from metalloid._backends.log import LOG_BYTES, Log
+from metalloid._backends.present import Refusals
 from metalloid._errors import DeviceError, Error, KernelError
 from metalloid._util import after_fork
 
@@ -30,6 +32,8 @@ _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 _MAX_RETIRED = 64
 _EXIT_SECONDS = 5
+_SPIN_SECONDS, _NAP_SECONDS = 0.002, 0.0002
+_PAGE_BYTES, _LINE_BYTES = 4096, 64
 _OLDEST_DRIVER = 12000
 _DRIVER_WITH_EDGE_DATA = 12030
 _ARCHITECTURES = (90, 89, 86, 80, 75, 70)  # PTX for one of these also runs on every later GPU
@@ -134,11 +138,14 @@ class Gpu:
         self.context = check(cu.cuDevicePrimaryCtxRetain(self.device))
         self.usable = True
         self._retired: deque[Any] = deque()  # modules that work in flight may still be running
+        self._free_words: list[tuple[int, int]] = []
         self._log: Log | None = None
-        self._opening_log = threading.Lock()
+        self._mapping = threading.Lock()
         with self:
             self.stream = check(cu.cuStreamCreate(0))
             self.assertions = Assertions(*_mapped_zeros(FAILURE.size))
+            refusals, self.refusals_address = _mapped_zeros(Refusals.NBYTES)
+            self.refusals = Refusals(refusals)
         self._load_runtime()
         after_fork(self._disown)
 
@@ -196,9 +203,30 @@ class Gpu:
         weakref.finalize(owner, self._retired.append, module).atexit = False
         return module
 
+    def mapped_word(self, owner: object) -> tuple[int, int]:
+        """As `_mapped_zeros`. Another gets it once `owner` is collected, so no work in flight may then write it."""
+        with self._mapping, self:
+            if not self._free_words:
+                ours, theirs = _mapped_zeros(_PAGE_BYTES)
+                self._free_words += ((ours + at, theirs + at) for at in range(0, _PAGE_BYTES, _LINE_BYTES))
+            word = self._free_words.pop()
+        weakref.finalize(owner, self._free_words.append, word).atexit = False
+        return word
+
+    def poll(self, is_done: Callable[[], bool]) -> None:
+        """Until work in flight makes it true. Raises a fault that keeps it from doing so."""
+        began = time.perf_counter()
+        while not is_done():
+            if time.perf_counter() - began > _SPIN_SECONDS:
+                with self:
+                    status = int(cu.cuStreamQuery(self.stream)[0])
+                if status not in (0, NOT_READY):
+                    raise failure(status)
+                time.sleep(_NAP_SECONDS)
+
     def open_log(self) -> Log:
         """For a kernel that logs. Other programs pin no memory for it."""
-        with self._opening_log, self:
+        with self._mapping, self:
             if self._log is None:
                 self._log = Log(*_mapped_zeros(LOG_BYTES))
                 _logs.append(self._log)
@@ -242,3 +270,4 @@ class Gpu:
             self._log.flush()
         if self.assertions.failed:
             self.assertions.raise_failure()
+        self.refusals.raise_any()

@@ -1,6 +1,6 @@
 // Runs one Metal thread on one CUDA thread. A threadgroup is a block, and a SIMD group is a warp.
 
-#include "global.h"
+#include "steering.h"
 #include "warps.h"
 
 // Set by codegen.py.
@@ -48,6 +48,5 @@ EXPORT void __mt_main(const char* arguments) {
     const uint local[3] = {__nvvm_read_ptx_sreg_tid_x(), __nvvm_read_ptx_sreg_tid_y(), __nvvm_read_ptx_sreg_tid_z()};
     if (__mt_whole_groups) take_whole_place(thread, block, local);
     const bool has_place = __mt_whole_groups || take_place(thread, block, local);
-    wait_for_previous_launch();
-    if (has_place) __mt_thread(arguments, &thread, (char*)__mt_shared);
+    if (wait_for_turn(arguments) && has_place) __mt_thread(arguments, &thread, (char*)__mt_shared);
 }

@@ -1,4 +1,5 @@
-// What the three ways of running a kernel share: entry.cpp, coarse.cpp and private_copies.cpp. Each defines `__mt_main`.
+// What the ways of running a kernel share: entry.cpp, coarse.cpp, private_copies.cpp and indirect.cpp. Each defines
+// `__mt_main`.
 #pragma once
 
 #include "../thread.h"

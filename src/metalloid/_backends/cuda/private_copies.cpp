@@ -3,7 +3,7 @@
 
 #include "private_adds.h"
 #include "fetched.h"
-#include "global.h"
+#include "steering.h"
 
 extern "C" const int __mt_fetches;  // set by codegen.py if there is a `__mt_fetch`
 
@@ -25,7 +25,7 @@ static INLINE void each_cell(Visit visit) {
 EXPORT void __mt_main(const char* arguments) {
     each_cell([](const PrivatizedBuffer&, uint, uint& cell) { cell = 0; });
     asm volatile("barrier.sync 0;" ::: "memory");
-    wait_for_previous_launch();
+    if (!wait_for_turn(arguments)) return;
 
     Thread thread;
     __mt_read_grid(arguments, &thread.grid);

@@ -5,19 +5,34 @@ import re
 import struct
 import weakref
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
 from math import prod
 
 from metalloid._backends.assertions import REPORT_SYMBOL
 from metalloid._backends.base import PreparedLaunch, Program
 from metalloid._backends.block import GRID, Layout, Variant, pack_grid
 from metalloid._backends.commands import Dispatch
+from metalloid._backends.gates import Gate
 from metalloid._backends.log import LOG_SYMBOL
 from metalloid._errors import CompileError
 from metalloid._msl.compiler import Entry
 from metalloid._msl.toolchain import cache
+from metalloid._util import align_up
 
 from .driver import Gpu, check, cu, raise_status
-from .shapes import MAX_THREADS, Form, Shape, as_coarse, as_groups, as_privatized, is_whole
+from .shapes import (
+    MAX_THREADS,
+    STEERED,
+    STEERING,
+    Form,
+    Shape,
+    as_coarse,
+    as_groups,
+    as_indirect,
+    as_privatized,
+    is_whole,
+)
 from .symbols import symbol_of
 
 LAUNCH = struct.Struct("<2Q7I4x")
@@ -31,6 +46,13 @@ class CudaProgram(Program):
         self._functions: dict[Form, int] = {}  # built when a grid first needs them
         self._thread_limits: dict[Form, int] = {}
         self._shared_limits: dict[int, int] = {}  # by function
+
+    @cached_property
+    def _steered(self) -> "CudaProgram":
+        """Built apart, so that other launches pay nothing for gates."""
+        entry = self._entry()
+        assert entry
+        return CudaProgram(self._gpu, entry, replace(self._variant, shape=STEERED))
 
     def _load(self, entry: Entry, form: Form) -> int:
         """0 if the kernel has no such form."""
@@ -83,36 +105,65 @@ class CudaProgram(Program):
             "local bytes": self._attribute(function, "LOCAL_SIZE_BYTES"),
         }
 
-    def _shapes(self, dispatch: Dispatch) -> tuple[int, Iterable[Shape]]:
+    def _shapes(self, dispatch: Dispatch, shared_bytes: int) -> tuple[int, Iterable[Shape]]:
         """The function to launch, and how."""
         grid = dispatch.grid
+        if grid.counts:
+            function = self._fitting(dispatch, Form.INDIRECT, Form.LOW_REGISTER_INDIRECT)
+            self._allow(function, shared_bytes)
+            with self._gpu:
+                resident = check(
+                    cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, prod(grid.group), shared_bytes)
+                )
+            return function, [as_indirect(grid, self._gpu.multiprocessors, resident)]
         if dispatch.privatized:
             return self._load(dispatch.entry, Form.PLAIN), [as_privatized(grid, self._gpu.multiprocessors)]
         if (coarse := as_coarse(grid)) and (function := self._load(dispatch.entry, Form.COARSE)):
             return function, [coarse]
         form = Form.FULL_BLOCKS if is_whole(grid) else Form.PLAIN
-        function = self._load(dispatch.entry, form)
-        if prod(grid.group) > self._thread_limits[form]:
-            # The kernel took too many registers for such a block. A build that spills instead can run it.
-            function = self._load(dispatch.entry, Form.LOW_REGISTER)
-        return function, as_groups(grid)
+        return self._fitting(dispatch, form, Form.LOW_REGISTER), as_groups(grid)
 
-    def launches(self, dispatch: Dispatch) -> list[bytes]:
-        """One, unless the grid is past CUDA's limits."""
-        arguments, shared_bytes = self.layout.pack(dispatch)
-        shared_bytes += sum(each.nbytes for each in dispatch.privatized)
-        (function, shapes), launches = self._shapes(dispatch), []
+    def _fitting(self, dispatch: Dispatch, form: Form, spilling: Form) -> int:
+        """A kernel may take too many registers for such a block. A build that spills instead can run it."""
+        function = self._load(dispatch.entry, form)
+        return (
+            function
+            if prod(dispatch.grid.group) <= self._thread_limits[form]
+            else self._load(dispatch.entry, spilling)
+        )
+
+    def _allow(self, function: int, shared_bytes: int) -> None:
         if shared_bytes > self._shared_limits.get(function, _USUAL_SHARED_BYTES):
             attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             with self._gpu:
                 check(cu.cuFuncSetAttribute(function, attribute, shared_bytes))
             self._shared_limits[function] = shared_bytes
+
+    def launches(self, dispatch: Dispatch, gate: Gate | None = None) -> list[bytes]:
+        """One, unless the grid is past CUDA's limits."""
+        arguments, shared_bytes = self.layout.pack(dispatch)
+        shared_bytes += sum(each.nbytes for each in dispatch.privatized)
+        program = self
+        if gate or dispatch.grid.counts:
+            program = self._steered
+            arguments = arguments.ljust(align_up(len(arguments), 8), b"\0") + self._steering(dispatch, gate)
+        (function, shapes), launches = program._shapes(dispatch, shared_bytes), []
+        program._allow(function, shared_bytes)
         for blocks, block, first_group in shapes:
             arguments[: GRID.size] = pack_grid(dispatch.grid, first_group)
             launches.append(
                 LAUNCH.pack(self._gpu.table_address, function, *blocks, *block, shared_bytes) + arguments
             )
         return launches
+
+    def _steering(self, dispatch: Dispatch, gate: Gate | None) -> bytes:
+        word, turn = (gate.word.address, gate.turn) if gate else (0, 0)
+        if not (counts := dispatch.grid.counts):
+            return STEERING.pack(word, 0, 0, turn, 0, 0)
+        number = self._gpu.refusals.number_of(dispatch.entry.signature.name, dispatch.grid)
+        return STEERING.pack(
+            word, counts.address, self._gpu.refusals_address, turn, counts.nbytes // 4, number
+        )
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         blank, *more = self.launches(dispatch)

@@ -1,14 +1,17 @@
 """Chunks of a replay as CUDA graphs."""
 
 import ctypes
-import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from metalloid._backends.base import Backend
-from metalloid._backends.chunks import ChunkedReplay, Timed
+import numpy as np
+
+from metalloid._backends.base import Backend, Memory
+from metalloid._backends.chunks import ChunkedReplay, Mailbox, Timed
 from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
-from metalloid._backends.transfers import as_dispatch
+from metalloid._backends.gates import Gate
+from metalloid._backends.transfers import as_dispatch, repeated
 
 from .driver import NOT_READY, Gpu, check, cu, failure
 from .memory import memsets
@@ -25,34 +28,46 @@ class CudaReplay(ChunkedReplay):
         gpu: Gpu,
         commands: Sequence[Command],
         program_for: Callable[[Dispatch], CudaProgram],
-        transfer_program: Callable[[Dispatch], CudaProgram] | None = None,
+        *,
+        optimize: bool = False,
     ) -> None:
-        """With `transfer_program`, small fills and copies are kernels, which unlike CUDA's own can start early."""
-        self._gpu, self._program_for = gpu, program_for
-        self._transfer_program = transfer_program
+        """With `optimize`, small fills and copies are kernels, which unlike CUDA's own can start early."""
+        self._gpu, self._program_for, self._optimize = gpu, program_for, optimize
+        self._patterns: dict[bytes, Region] = {}
         super().__init__(backend, commands)
 
-    def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
+    def freeze(self, operations: Sequence[Operation], gates: Sequence[Gate | None]) -> Callable[[], None]:
         if not operations:
             return lambda: None
-
-        program_for = (
-            self._transfer_program if self._gpu.has_dependent_launch and len(operations) > 2 else None
-        )
-
-        def as_kernel(operation: Operation) -> Dispatch | None:
-            if isinstance(operation, Fill | Copy) and operation.target.nbytes <= _SMALL_TRANSFER_BYTES:
-                return as_dispatch(operation, 4)
-            return None
+        starts_early = self._optimize and self._gpu.has_dependent_launch and len(operations) > 2
 
         def append(chain: Chain) -> None:
-            for operation in operations:
-                if program_for and (kernel := as_kernel(operation)):
-                    chain.append_launch(*program_for(kernel).launches(kernel))
-                else:
-                    chain.append(operation)
+            for operation, gate in zip(operations, gates, strict=True):
+                is_small = (
+                    isinstance(operation, Fill | Copy) and operation.target.nbytes <= _SMALL_TRANSFER_BYTES
+                )
+                if starts_early and is_small and isinstance(operation, Fill | Copy):
+                    operation = as_dispatch(operation, 4) or operation
+                self._append(chain, operation, gate)
 
         return self._instantiate(append)
+
+    def _append(self, chain: "Chain", operation: Operation, gate: Gate | None) -> None:
+        """Only a kernel can test a gate."""
+        if not (gate and isinstance(operation, Fill | Copy)):
+            chain.append(operation, gate)
+        elif kernel := as_dispatch(operation, 16):
+            chain.append(kernel, gate)
+        else:
+            source = operation.source if isinstance(operation, Copy) else self._stored(operation.pattern)
+            for kernel in repeated(operation.target, source):
+                chain.append(kernel, gate)
+
+    def _stored(self, pattern: bytes) -> Region:
+        if pattern not in self._patterns:
+            self._patterns[pattern] = self._backend.spare(len(pattern))
+            self._backend.write(self._patterns[pattern], np.frombuffer(pattern, np.uint8))
+        return self._patterns[pattern]
 
     def _instantiate(self, fill: Callable[["Chain"], object]) -> Callable[[], None]:
         with self._gpu:
@@ -65,6 +80,14 @@ class CudaReplay(ChunkedReplay):
 
     def timed(self, launch: Callable[[], None]) -> Timed:
         return _Span(self._gpu, launch)
+
+    def mailbox(self) -> Mailbox:
+        ours, theirs = self._gpu.mapped_word(self)
+        return Mailbox(Region(Memory(theirs, 4), 0, 4), ctypes.c_uint32.from_address(ours))
+
+    def watched(self, launch: Callable[[], None], has_reported: Callable[[], bool]) -> Callable[[], object]:
+        launch()
+        return partial(self._gpu.poll, has_reported)
 
     def notes(self) -> list[str]:
         early = (
@@ -83,12 +106,12 @@ class Chain:
         self.graph = check(cu.cuGraphCreate(0))
         self._last = ctypes.c_void_p()
         self._last_is_kernel = False
-        self._launches: dict[int, list[bytes]] = {}
+        self._launches: dict[tuple[int, Gate | None], tuple[Dispatch, list[bytes]]] = {}
 
-    def append(self, operation: Operation) -> None:
+    def append(self, operation: Operation, gate: Gate | None) -> None:
         match operation:
             case Dispatch():
-                self._append_dispatch(operation)
+                self._append_dispatch(operation, gate)
             case Fill():
                 for memset in memsets(operation):
                     node = cu.CUDA_MEMSET_NODE_PARAMS()
@@ -105,10 +128,10 @@ class Chain:
             case _:
                 unknown(operation)
 
-    def _append_dispatch(self, dispatch: Dispatch) -> None:
-        if id(dispatch) not in self._launches:  # unrolling repeats the same objects
-            self._launches[id(dispatch)] = self._program_for(dispatch).launches(dispatch)
-        for launch in self._launches[id(dispatch)]:
+    def _append_dispatch(self, dispatch: Dispatch, gate: Gate | None) -> None:
+        if (key := (id(dispatch), gate)) not in self._launches:  # unrolling repeats the same objects
+            self._launches[key] = dispatch, self._program_for(dispatch).launches(dispatch, gate)
+        for launch in self._launches[key][1]:
             self.append_launch(launch)
 
     def append_launch(self, launch: bytes) -> None:
@@ -145,11 +168,8 @@ class _Span:
             check(cu.cuEventRecord(self._end, gpu.stream))
 
     def wait(self) -> float:
-        began = time.perf_counter()
         with self._gpu:
-            while int(cu.cuEventQuery(self._end)[0]) == NOT_READY:
-                if time.perf_counter() - began > 0.002:
-                    time.sleep(0.0002)
+            self._gpu.poll(lambda: int(cu.cuEventQuery(self._end)[0]) != NOT_READY)
             elapsed = _ELAPSED_TIME(self._gpu.address_of("cuEventElapsedTime"))
             milliseconds = ctypes.c_float()
             check((elapsed(ctypes.byref(milliseconds), int(self._start), int(self._end)),))

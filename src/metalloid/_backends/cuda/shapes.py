@@ -1,6 +1,7 @@
 """The blocks that a grid is launched in, for each way of running a kernel."""
 
 import itertools
+import struct
 from collections.abc import Iterator
 from enum import Enum, auto
 from math import prod
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from metalloid._backends.commands import Grid, Size
 from metalloid._util import ceil_div
 
+STEERING = struct.Struct("<3Qi2I4x")  # see steering.h
+STEERED = "steered"  # the `shape` of a variant whose argument block is followed by that
 MAX_THREADS = 1024
 PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR = 2
 _WARP_THREADS = 32
@@ -26,6 +29,8 @@ class Form(Enum):
     FULL_BLOCKS = auto()  # for grids that pass `is_whole`, whose threads find their place at less cost
     LOW_REGISTER = auto()  # with few enough registers for any block
     COARSE = auto()  # see coarse.cpp
+    INDIRECT = auto()  # see indirect.cpp
+    LOW_REGISTER_INDIRECT = auto()
 
 
 class Shape(NamedTuple):
@@ -68,6 +73,13 @@ def as_privatized(grid: Grid, multiprocessors: int) -> Shape:
     return Shape(
         (min(needed, PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR * multiprocessors), 1, 1), (MAX_THREADS, 1, 1)
     )
+
+
+def as_indirect(grid: Grid, multiprocessors: int, resident: int) -> Shape:
+    """Half of what the GPU can hold keeps it busy, and starts sooner. All are resident, in case groups wait."""
+    threads = prod(grid.group)
+    each = min(resident, MAX_THREADS // max(threads, 2 * _WARP_THREADS))
+    return Shape((multiprocessors * max(each, 1), 1, 1), (threads, 1, 1))
 
 
 def _fits(blocks: Size) -> bool:

@@ -8,6 +8,8 @@ struct Stamp {
     volatile ulong* slot;
     const volatile ulong* gate;  // in the host's memory. If given, the clock is read once this reaches `ticket`
     ulong ticket;
+    const int* launch_gate;  // of the launch before, if it has one. The stamp is then odd if that was closed
+    long turn;
 };
 
 static INLINE ulong clock() {
@@ -23,5 +25,6 @@ EXPORT void __mt_main(const char* arguments) {
         const ulong deadline = clock() + longest_hold;
         while (*stamp.gate < stamp.ticket && clock() < deadline) {}
     }
-    *stamp.slot = clock();
+    const ulong time = clock();
+    *stamp.slot = (time & ~1ul) | (stamp.launch_gate && *stamp.launch_gate <= stamp.turn);
 }

@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from metalloid._backends.base import PreparedLaunch, Replay
-from metalloid._backends.chunks import Chunk, StraightLine
+from metalloid._backends.chunks import Chunk, StraightLine, operation_of
 from metalloid._backends.commands import Advance, Copy, Dispatch, Operation, Region
+from metalloid._backends.gates import Gate
 from metalloid._backends.timing import Laps, Passes, Reading, Stopwatch, Work, native_clock, work_of
 from metalloid._errors import Error
 from metalloid._msl.toolchain.jit import load_runtime
@@ -199,31 +200,36 @@ class _TimedReplay(CudaReplay):
         self._stopwatch = stopwatch
         self.clients: list[tuple[Reading, Callable[[Laps], None]]] = []  # one, while it runs
         self._pass: list[Operation] = []
+        self._passes = 0
         super().__init__(stopwatch.backend, original._gpu, original.commands, original._program_for)
 
     def _chunk(self, line: StraightLine, passes: int) -> tuple[Chunk, Callable[[], None]]:
         if passes not in line.chunks:
             start = perf_counter()
-            self._pass = [command for command in line.body if not isinstance(command, Advance)]
+            self._pass = [operation_of(each) for each in line.body if not isinstance(each, Advance)]
+            self._passes = passes
             super()._chunk(line, passes)
             for reading, _ in self.clients:
                 reading.own_seconds += perf_counter() - start if reading.submitted else 0.0
         return line.chunks[passes]
 
-    def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
-        if not operations:
-            return lambda: None
-        nbytes, clock = 8 * (len(operations) + 1), self._stopwatch.clock
+    def freeze(self, operations: Sequence[Operation], gates: Sequence[Gate | None]) -> Callable[[], None]:
+        if not (
+            timed := self._passes * len(self._pass)
+        ):  # what starts or ends a loop that stops is not timed
+            return super().freeze(operations, gates)
+        nbytes, clock = 8 * (timed + 1), self._stopwatch.clock
         stamps = Region(self._backend.allocate(nbytes, zeroed=False), 0, nbytes)
 
         def append(chain: Chain) -> None:
             chain.append_launch(clock.stamp(stamps.address))
-            for number, operation in enumerate(operations, 1):
-                chain.append(operation)
-                chain.append_launch(clock.stamp(stamps.address + 8 * number))
+            for number, (operation, gate) in enumerate(zip(operations, gates, strict=True), 1):
+                self._append(chain, operation, gate)
+                if number <= timed:
+                    chain.append_launch(clock.stamp(stamps.address + 8 * number, gate))
 
         launch, works = self._instantiate(append), [work_of(operation) for operation in self._pass]
-        which = np.arange(len(operations), dtype=np.int64) % len(works)
+        which = np.arange(timed, dtype=np.int64) % len(works)
         clients, stopwatch = self.clients, self._stopwatch  # a cycle through self would delay freeing arrays
 
         def timed_launch() -> None:
@@ -240,4 +246,5 @@ def _report(
     stamps: NDArray[np.int64],
     times: NDArray[np.float64],
 ) -> None:
-    report(Laps(works, which, times[:-1], times[1:], np.diff(stamps) * 1e-9))
+    if (ran := stamps[1:] % 2 == 0).any():
+        report(Laps(works, which[ran], times[:-1][ran], times[1:][ran], np.diff(stamps)[ran] * 1e-9))

@@ -107,10 +107,14 @@ static __attribute__((noinline)) uint meet_part_of_warp(uint number, int operati
     return total;
 }
 
+// Lanes on their way to a barrier must still take part in the others' votes.
+INLINE void gather_for_barrier(bool kernel_has_simd_functions) {
+    if (kernel_has_simd_functions && !warp_is_together()) meet_part_of_warp(barrier_number, __mt_meet_barrier, 0, 0);
+}
+
 INLINE ulong meet(uint number, int operation, const uint (&words)[6], bool kernel_has_simd_functions) {
     if (operation == __mt_meet_barrier) {
-        // Lanes on their way to a barrier must still take part in the others' votes.
-        if (kernel_has_simd_functions && !warp_is_together()) meet_part_of_warp(barrier_number, operation, 0, 0);
+        gather_for_barrier(kernel_has_simd_functions);
         // Unlike bar.sync, this form allows a warp's threads to arrive apart. Those that have exited do not count.
         asm volatile("barrier.sync 0;" ::: "memory");
         return 0;

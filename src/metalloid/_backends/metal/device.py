@@ -23,6 +23,7 @@ from metalloid._backends.commands import (
     Value,
     walk,
 )
+from metalloid._backends.gates import MOST_BEHIND_STOP, MOST_BEHIND_WHEN, with_gates
 from metalloid._errors import CompileError, DeviceError
 from metalloid._formats import Format
 from metalloid._msl.compiler import Entry
@@ -45,6 +46,7 @@ MERGING = MergeLimits(form="source", max_tile=1024, preferred_tile=256, units=16
 
 class MetalBackend(Backend):
     name = "metal"
+    most_gated = MOST_BEHIND_WHEN, MOST_BEHIND_STOP
 
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
@@ -82,7 +84,7 @@ class MetalBackend(Backend):
 
     def read(self, source: Region, out: NDArray[np.uint8]) -> None:
         with self._queue.submitting():  # so that no other thread starts work on it meanwhile
-            self._queue.wait()
+            self.wait()
             out[:] = bytes_of(source)
 
     def allocate_image(self, kind: TextureKind, format_: Format, size: Size, *, zeroed: bool) -> Image:
@@ -126,12 +128,15 @@ class MetalBackend(Backend):
         return self._builder.program(entry)
 
     def submit(self, operation: Operation) -> None:
-        self._send(self._preparer.steps(operation))
+        self._send(self._preparer.ready(operation))
 
     def lowered(self, draw: Draw) -> Sequence[Operation]:
         self._queue.check_process()
         self._builder.render_state(draw.pipeline, draw.target.format)  # so that errors come at the call
         return [draw]
+
+    def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
+        return with_gates(commands, self.spare)
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         self._queue.check_process()
@@ -151,6 +156,7 @@ class MetalBackend(Backend):
 
     def wait(self) -> None:
         self._queue.wait()
+        self._preparer.raise_refusal()
 
 
 def count_devices() -> int:

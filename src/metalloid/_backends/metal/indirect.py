@@ -8,6 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from metalloid._backends.commands import VALUE_ALIGNMENT, Region
+from metalloid._backends.gates import Gate, choosing_range
 from metalloid._util import align_up
 
 from .arguments import usage
@@ -15,12 +16,13 @@ from .driver import Gpu
 from .memory import Allocator, MetalMemory, memory_of
 from .program import ComputePipeline
 from .queue import MAX_THREADS, Queue
-from .steps import Blit, Launch, Step
+from .steps import Blit, Launch, Preparer, Step
 
 _MAX_IN_RANGE = 16384
 _MAX_BUFFERS = 31
 _LARGEST_OFFSET = 2**32 - 1
 _MAX_SPANS = 64
+_RANGE_BYTES = 8  # of an MTLIndirectCommandBufferExecutionRange
 
 
 class Unfit(Exception):
@@ -29,8 +31,10 @@ class Unfit(Exception):
 
 def _checked(step: Step) -> tuple[Launch, ComputePipeline]:
     if not isinstance(step, Launch):
-        raise Unfit(f"the graph {'writes a texture' if isinstance(step, Blit) else 'has a draw'}")
+        raise Unfit(f"the graph {'copies a texture' if isinstance(step, Blit) else 'has a draw'}")
     (name,), arguments = step.names, step.arguments
+    if step.grid.counts:
+        raise Unfit(f"{name} takes its groups from an array, which an indirect command cannot")
     if arguments.textures or arguments.samplers:
         raise Unfit(f"{name} takes a texture or a sampler, which an indirect command cannot bind")
     if any(region.offset > _LARGEST_OFFSET for region, _ in arguments.regions):
@@ -100,7 +104,8 @@ class Indirect:
 
     def __init__(self, gpu: Gpu, allocator: Allocator, steps: Sequence[Step]) -> None:
         """Raises Unfit."""
-        self._gpu = gpu
+        self._gpu, self._allocator = gpu, allocator
+        self._chosen: Region | None = None
         checked = [_checked(step) for step in steps]
         self._launches = launches = [launch for launch, _ in checked]
         self._pipelines = list(dict.fromkeys(pipeline for _, pipeline in checked))
@@ -176,8 +181,17 @@ class Indirect:
         else:
             command.concurrentDispatchThreads_threadsPerThreadgroup_(launch.grid.threads, launch.grid.group)
 
+    def behind(self, gate: Gate, preparer: Preparer) -> Iterator[Step | Indirect]:
+        """After kernels that choose its ranges. They are empty if the gate is closed."""
+        self._chosen = chosen = self._allocator.region(_RANGE_BYTES * len(self._ranges))
+        self.memories.append(memory_of(chosen))
+        for number, (start, length, _) in enumerate(self._ranges):
+            own = Region(chosen.memory, _RANGE_BYTES * number, _RANGE_BYTES)
+            yield from preparer.steps(choosing_range(own, start, length, gate))
+        yield self
+
     def encode(self, queue: Queue) -> None:
-        for start, length, threads in self._ranges:
+        for number, (start, length, threads) in enumerate(self._ranges):
             queue.note(_Range(self, start, length, threads))
             with queue.own_encoder(lambda buffer: buffer.computeCommandEncoder()) as encoder:
                 for resources, how in self._resources:
@@ -186,7 +200,12 @@ class Indirect:
                 for pipeline in self._pipelines if self._gpu.is_before_m3 else ():
                     encoder.setComputePipelineState_(pipeline.state)
                     encoder.dispatchThreadgroups_threadsPerThreadgroup_((0, 0, 0), (0, 0, 0))
-                encoder.executeCommandsInBuffer_withRange_(self._buffer, (start, length))
+                if self._chosen:
+                    encoder.executeCommandsInBuffer_indirectBuffer_indirectBufferOffset_(
+                        self._buffer, memory_of(self._chosen).resource, _RANGE_BYTES * number
+                    )
+                else:
+                    encoder.executeCommandsInBuffer_withRange_(self._buffer, (start, length))
             queue.commit_if_long()
 
 

@@ -1,19 +1,26 @@
 """Replays a graph in chunks. Each is an indirect command buffer if it can be, and otherwise is encoded at each run."""
 
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Sequence
 from functools import partial
+from itertools import groupby
+from operator import itemgetter
 from time import perf_counter
+from typing import NamedTuple, TypeAlias
 
 from metalloid._backends.base import Backend
-from metalloid._backends.chunks import ChunkedReplay, Timed
+from metalloid._backends.chunks import ChunkedReplay, Mailbox, Timed
 from metalloid._backends.commands import Command, Operation
+from metalloid._backends.gates import Gate
 
 from . import interrupts
 from .driver import Gpu
 from .indirect import Indirect, Unfit
-from .memory import Allocator
+from .memory import Allocator, bytes_of
 from .queue import Queue
-from .steps import Preparer, Step
+from .steps import Launch, Preparer, Step
 
 
 class MetalReplay(ChunkedReplay):
@@ -38,26 +45,40 @@ class MetalReplay(ChunkedReplay):
             )
         self._failures_seen = queue.failures
         self._obstacles: dict[str, None] = {}
-        self._has_indirect = False
+        self._has_indirect = self._reads_gates = False
         super().__init__(backend, commands)
 
-    def freeze(self, operations: Sequence[Operation]) -> Callable[[], None]:
+    def freeze(self, operations: Sequence[Operation], gates: Sequence[Gate | None]) -> Callable[[], None]:
         prepared: dict[int, list[Step]] = {}
         for operation in operations:
             if id(operation) not in prepared:  # unrolling repeats the same objects
                 prepared[id(operation)] = list(self._preparer.steps(operation))
-        steps = [step for operation in operations for step in prepared[id(operation)]]
+        parts: list[Part] = []
+        for gate, run in groupby(zip(operations, gates, strict=True), itemgetter(1)):
+            parts += self._parts([step for operation, _ in run for step in prepared[id(operation)]], gate)
+        return partial(_encode, self._queue, parts) if parts else lambda: None
+
+    def _parts(self, steps: Sequence[Step], gate: Gate | None) -> Iterable[Part]:
         if not steps:
-            return lambda: None
+            return ()
         try:
             if self._never_indirect:
                 raise Unfit(self._never_indirect)
-            parts: Sequence[Step | Indirect] = [Indirect(self._gpu, self._allocator, steps)]
+            indirect = Indirect(self._gpu, self._allocator, steps)
             self._has_indirect = True
+            return indirect.behind(gate, self._preparer) if gate else [indirect]
         except Unfit as obstacle:
             self._obstacles[str(obstacle)] = None
-            parts = steps
-        return partial(_encode, self._queue, parts)
+        launches = [each for each in steps if isinstance(each, Launch) and each.has_whole_groups]
+        if gate and len(launches) == len(steps):
+            return [step for launch in launches for step in self._preparer.counted(launch, gate)]
+        ready = list(self._preparer.with_counts(steps))
+        self._reads_gates |= bool(gate)
+        return [_IfOpen(gate, ready)] if gate else ready
+
+    def mailbox(self) -> Mailbox:
+        region = self._allocator.region(4)
+        return Mailbox(region, ctypes.c_uint32.from_address(region.address))
 
     def timed(self, launch: Callable[[], None]) -> Timed:
         return _Span(self._queue, launch)
@@ -80,10 +101,25 @@ class MetalReplay(ChunkedReplay):
         if not self._obstacles:
             return ["Replayed from indirect command buffers."]
         part = "Partly re-encoded" if self._has_indirect else "Re-encoded"
-        return [f"{part} at each run, since {obstacle}." for obstacle in self._obstacles]
+        notes = [f"{part} at each run, since {obstacle}." for obstacle in self._obstacles]
+        waits = "The host waits to read a flag, since Metal cannot skip a draw, a blit or a grid with edge groups."
+        return notes + [waits] * self._reads_gates
 
 
-def _encode(queue: Queue, parts: Sequence[Step | Indirect]) -> None:
+class _IfOpen(NamedTuple):
+    gate: Gate
+    steps: Sequence[Step]
+
+    def encode(self, queue: Queue) -> None:
+        queue.drain()
+        if int(bytes_of(self.gate.word).view("i4")[0]) > self.gate.turn:
+            _encode(queue, self.steps)
+
+
+Part: TypeAlias = Step | Indirect | _IfOpen
+
+
+def _encode(queue: Queue, parts: Sequence[Part]) -> None:
     with queue.submitting():
         for part in parts:
             part.encode(queue)

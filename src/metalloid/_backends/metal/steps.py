@@ -5,12 +5,18 @@ All that can fail is built and checked here, since Metal answers a bad call by a
 
 from __future__ import annotations
 
+import struct
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
 from metalloid._backends.commands import Copy, Dispatch, Draw, Fill, Operation, Region, Value, unknown
+from metalloid._backends.gates import Gate, choosing_groups
+from metalloid._backends.present import Refusals
 from metalloid._backends.transfers import repeated
 from metalloid._errors import ArgumentError
 from metalloid._util import align_up
@@ -43,7 +49,13 @@ class Launch(Step):
         self.has_whole_groups = not any(
             side % size for side, size in zip(self.grid.threads, self.grid.group, strict=True)
         )
+        self.chosen: Region | None = None  # three counts of groups, which stand for those of the grid
         self._check_limits(name)
+
+    def counted_by(self, chosen: Region) -> Launch:
+        launch = copy(self)
+        launch.chosen, launch.memories = chosen, [*self.memories, memory_of(chosen)]
+        return launch
 
     def _check_limits(self, name: str) -> None:
         """Metal would abort the process, or run nothing."""
@@ -75,7 +87,11 @@ class Launch(Step):
             encoder.useResource_usage_(memory.resource, usage(self._gpu, is_written))
         for length, index in arguments.scratch:
             encoder.setThreadgroupMemoryLength_atIndex_(length, index)
-        if self.has_whole_groups:
+        if self.chosen:
+            encoder.dispatchThreadgroupsWithIndirectBuffer_indirectBufferOffset_threadsPerThreadgroup_(
+                memory_of(self.chosen).resource, self.chosen.offset, grid.group
+            )
+        elif self.has_whole_groups:
             encoder.dispatchThreadgroups_threadsPerThreadgroup_(grid.groups, grid.group)
         else:
             encoder.dispatchThreads_threadsPerThreadgroup_(grid.threads, grid.group)
@@ -150,13 +166,13 @@ class Blit(Step):
         with queue.own_encoder(lambda commands: commands.blitCommandEncoder()) as encoder:
             if self._texture.backing is not None:
                 return self._copy_buffers(encoder, buffer)
-            copy = getattr(encoder, _TO_TEXTURE if self._to_texture else _TO_BUFFER)
+            blit = getattr(encoder, _TO_TEXTURE if self._to_texture else _TO_BUFFER)
             for layer in range(layers):
                 offset = self._region.offset + layer * row * height
                 if self._to_texture:
-                    copy(buffer, offset, row, image, size, texture, layer, 0, origin)
+                    blit(buffer, offset, row, image, size, texture, layer, 0, origin)
                 else:
-                    copy(texture, layer, 0, origin, size, buffer, offset, row, image)
+                    blit(texture, layer, 0, origin, size, buffer, offset, row, image)
 
     def _copy_buffers(self, encoder: Any, buffer: Any) -> None:
         """A texture buffer's row may be longer than a blit takes. Buffers are copied in whole words."""
@@ -184,29 +200,41 @@ class Preparer:
     def __init__(self, gpu: Gpu, allocator: Allocator, builder: Builder) -> None:
         self._gpu, self._allocator, self._builder = gpu, allocator, builder
 
+    def ready(self, operation: Operation) -> Iterator[Step]:
+        """The steps of an operation that has no gate."""
+        return self.with_counts(self.steps(operation))
+
+    def with_counts(self, steps: Iterable[Step]) -> Iterator[Step]:
+        for step in steps:
+            yield from self.counted(step) if isinstance(step, Launch) and step.grid.counts else [step]
+
     def steps(self, operation: Operation) -> Iterator[Step]:
-        """Builds and checks all that is needed, so that encoding cannot fail."""
+        """Builds and checks all that is needed, so that encoding cannot fail. Counts are left to `counted`."""
         gpu, allocator = self._gpu, self._allocator
         match operation:
             case Dispatch():
                 yield from self._launch(
                     operation, "a merged launch" if operation.merged else operation.entry.name
                 )
+            case (
+                Fill(Region(TextureMemory()))
+                | Copy(Region(TextureMemory()))
+                | Copy(_, Region(TextureMemory()))
+            ):
+                yield from self._with_texture(operation)
             case Fill(target, pattern):
                 # Wider elements make fewer threads.
                 times = next(
                     (n for n in (16, 8, 4, 2) if n * len(pattern) == 16 and target.nbytes % 16 == 0), 1
                 )
                 yield from self.transfer(target, Value(pattern * times))
-            case Copy(Region(memory=TextureMemory() as texture), source):
-                yield Blit(texture, source, to_texture=True)
             case Copy(target, source):
                 yield from self.transfer(target, source)
             case Draw(pipeline):
                 vertex = Arguments(gpu, allocator, pipeline.vertex.signature, operation.vertex_bindings)
                 fragment = Arguments(gpu, allocator, pipeline.fragment.signature, operation.fragment_bindings)
-                for copy in vertex.copies + fragment.copies:
-                    yield from self.transfer(*copy)
+                for ends in vertex.copies + fragment.copies:
+                    yield from self.transfer(*ends)
                 yield RenderPass(gpu, self._builder, operation, vertex, fragment)
             case _:
                 unknown(operation)
@@ -217,6 +245,50 @@ class Preparer:
 
     def _launch(self, dispatch: Dispatch, name: str) -> Iterator[Step]:
         arguments = Arguments(self._gpu, self._allocator, dispatch.entry.signature, dispatch.bindings)
-        for copy in arguments.copies:
-            yield from self.transfer(*copy)
+        for ends in arguments.copies:
+            yield from self.transfer(*ends)
         yield Launch(self._gpu, self._builder, dispatch, arguments, name)
+
+    def counted(self, launch: Launch, gate: Gate | None = None) -> Iterator[Step]:
+        """As an indirect dispatch of whole groups, after a kernel that gives it three counts that Metal can take."""
+        grid, chosen = launch.grid, self._allocator.region(12)
+        counts = grid.counts or self._allocator.uploaded(struct.pack("<3I", *grid.groups))
+        number = self._refusals.number_of(launch.names[0], grid) if grid.counts else 0
+        choice = choosing_groups(chosen, counts, grid.group, gate or self._open_gate, self._refused, number)
+        yield from self._launch(choice, "a count of groups")
+        yield launch.counted_by(chosen)
+
+    @cached_property
+    def _open_gate(self) -> Gate:
+        return Gate(self._allocator.region(4), -1)
+
+    @cached_property
+    def _refused(self) -> Region:
+        return self._allocator.region(Refusals.NBYTES)
+
+    @cached_property
+    def _refusals(self) -> Refusals:
+        return Refusals(self._refused.address)
+
+    def raise_refusal(self) -> None:
+        """After a wait."""
+        if "_refusals" in vars(self):
+            self._refusals.raise_any()
+
+    def _with_texture(self, transfer: Fill | Copy) -> Iterator[Step]:
+        """A blit's other end is a buffer, at a whole word and a whole texel. Anything else goes through one that is."""
+        target, source = transfer.target, transfer.source if isinstance(transfer, Copy) else None
+        for image, other, to_texture in ((target, source, True), (source, target, False)):
+            if (
+                image
+                and other
+                and isinstance(texture := image.memory, TextureMemory)
+                and other.memory.is_linear
+            ):
+                is_whole = other.nbytes == other.memory.nbytes or not (texture.backing and other.nbytes % 4)
+                if is_whole and other.offset % max(texture.format.texel_bytes, 4) == 0:
+                    yield Blit(texture, other, to_texture=to_texture)
+                    return
+        spare = self._allocator.region(target.nbytes)
+        yield from self.steps(replace(transfer, target=spare))
+        yield from self.steps(Copy(target, spare))

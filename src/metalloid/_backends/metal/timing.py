@@ -31,7 +31,7 @@ class MetalStopwatch(Stopwatch):
                 reading.start, reading.end = began, reading.submitted
 
     def submit(self, operation: Operation, reading: Reading) -> None:
-        steps = list(self._preparer.steps(operation))
+        steps = list(self._preparer.ready(operation))
 
         def encode() -> None:
             for step in steps:

@@ -214,6 +214,8 @@ class Stages:
         return self._stages[identity]
 
     def _unfit(self, dispatch: Dispatch) -> str | None:
+        if dispatch.grid.counts:
+            return "takes its groups from an array"
         if any(isinstance(binding, ResourceArray) for binding in dispatch.bindings):
             return "takes an array of textures or samplers"
         if any(any(held_by(binding)) for binding in dispatch.bindings):

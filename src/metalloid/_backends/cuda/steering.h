@@ -1,0 +1,29 @@
+// What follows the argument block of a launch that the device steers. See ../gates.py.
+#pragma once
+
+#include "global.h"
+
+extern "C" const int __mt_steering_offset;  // set by codegen.py. 0 if nothing follows the block
+
+struct Steering {
+    const int* gate;  // if any
+    const uint* counts;
+    uint* refusal;  // see Refusals in ../present.py
+    int turn;
+    uint axes, number;
+};
+
+INLINE const Steering& steering_of(const char* arguments) {
+    return *reinterpret_cast<const Steering*>(arguments + __mt_steering_offset);
+}
+
+template <class T>
+INLINE T* in_global_memory(T* address) { return static_cast<T*>(__mt_builtin_buffer((void*)address)); }
+
+// False if the launch is to do nothing.
+INLINE bool wait_for_turn(const char* arguments) {
+    wait_for_previous_launch();
+    if (!__mt_steering_offset) return true;
+    const Steering& steering = steering_of(arguments);
+    return !steering.gate || *in_global_memory(steering.gate) > steering.turn;
+}
