@@ -4,6 +4,7 @@ from math import prod
 
 import cupy
 import numpy as np
+from cuda.bindings import driver as cu
 from solvers.hosts import kernels_of
 
 PRELUDE = """
@@ -35,7 +36,7 @@ class Array:
         return len(self.data)
 
     def __getitem__(self, index):
-        return Array(self.data[index])
+        return self if isinstance(index, str) else Array(self.data[index])  # a field stands for its struct
 
     def view(self, _dtype):
         return self
@@ -64,10 +65,12 @@ class Counter:
 
 
 class Captured:
-    counter = Counter
+    counter, more_kernels = Counter, ""
 
     def __init__(self, solver, blocks):
-        self._module = cupy.RawModule(code=PRELUDE + kernels_of(solver, ".cu").read_text())
+        self._module = cupy.RawModule(
+            code=PRELUDE + kernels_of(solver, ".cu").read_text() + self.more_kernels
+        )
         self._module.compile()
         self._blocks, self.lib = blocks, self
         self._calls, self.results = solver.job(self)  # the calls keep their arrays alive
@@ -91,7 +94,7 @@ class Captured:
             shape, dtype = shape * np.dtype(dtype).itemsize, np.uint8
         return Array(cupy.zeros(shape, dtype))
 
-    def repeat(self, count, body):
+    def repeat(self, count, body, until=None):
         for _ in range(count):
             body()
 
@@ -105,6 +108,54 @@ class Captured:
             self._module.get_function(name)(grid, block, (*map(_plain, arguments), size))
 
         return launch
+
+
+class CapturedWhile(Captured):
+    """Conjugate gradients, with the loop as a `while` node that makes a few steps in each turn."""
+
+    more_kernels = """
+    extern "C" __device__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
+    KERNEL turn_and_test(float* v, const float* r, const Scalars* s, unsigned long long handle, uint3 size) {
+        THREAD;
+        if (!s->done) v[p.x] = r[p.x] + s->beta * v[p.x];
+        else if (p.x == 0) cudaGraphSetConditional(handle, 0);
+    }
+    """
+
+    def __init__(self, solver, blocks, steps):
+        super().__init__(solver, blocks)
+        graph, context = _checked(cu.cuGraphCreate(0)), _checked(cu.cuCtxGetCurrent())
+        node = cu.CUgraphNodeParams()
+        node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
+        handle = _checked(
+            cu.cuGraphConditionalHandleCreate(graph, context, 1, cu.CU_GRAPH_COND_ASSIGN_DEFAULT)
+        )
+        node.conditional.handle, node.conditional.size, node.conditional.ctx = handle, 1, context
+        node.conditional.type = cu.CUgraphConditionalNodeType.CU_GRAPH_COND_TYPE_WHILE
+        edges = (None, None) if cu.CUDA_VERSION >= 13000 else (None,)
+        _checked(cu.cuGraphAddNode(graph, *edges, 0, node))
+        self.turn = lambda *arguments, threads: self.turn_and_test(
+            *arguments, np.uint64(int(handle)), threads=threads
+        )
+        body, mode = node.conditional.phGraph_out[0], cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        with self._stream:
+            _checked(cu.cuStreamBeginCaptureToGraph(self._stream.ptr, body, None, None, 0, mode))
+            super().repeat(steps, self._body)
+            _checked(cu.cuStreamEndCapture(self._stream.ptr))
+        self._loop = _checked(cu.cuGraphInstantiate(graph, 0))
+
+    def repeat(self, count, body, until=None):
+        self._body = body
+
+    def run(self):
+        self._graph.launch(self._stream)
+        cu.cuGraphLaunch(self._loop, self._stream.ptr)
+        self._stream.synchronize()
+
+
+def _checked(result):
+    assert not result[0], result[0]
+    return result[-1]
 
 
 def _plain(argument):

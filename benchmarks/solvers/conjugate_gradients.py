@@ -55,7 +55,7 @@ class ConjugateGradients:
             r.copy_from(b)
             p.copy_from(b)
             dot(r, r, TO_START)
-            host.repeat(self.iterations, iterate)
+            host.repeat(self.iterations, iterate, until=scalars["done"])
 
         return calls, lambda: [x.numpy()]
 

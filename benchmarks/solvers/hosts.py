@@ -23,11 +23,18 @@ class Direct:
     """Makes every call from Python."""
 
     def __init__(self, solver, dev):
-        self.dev, self.lib = dev, dev.load(kernels_of(solver, ".metal"))
-        self.array, self.zeros, self.texture, self.counter = dev.array, dev.zeros, dev.texture, mt.Counter
+        self.dev, self.lib = dev, self.library(solver, dev)
+        self.array, self.texture, self.counter = dev.array, dev.texture, mt.Counter
         self.calls, self.results = solver.job(self)
 
-    def repeat(self, count, body):
+    def zeros(self, shape, dtype=np.float32):
+        return self.dev.zeros(shape, dtype)
+
+    def library(self, solver, dev):
+        return dev.load(kernels_of(solver, ".metal"))
+
+    def repeat(self, count, body, until=None):
+        """`until` is a flag that the kernels also test, so a host may pass over it."""
         for _ in range(count):
             body()
 
@@ -41,14 +48,12 @@ class Recorded(Direct):
 
     def __init__(self, solver, dev, *, optimize=True):
         super().__init__(solver, dev)
-        self._optimize = optimize
         with dev.record(optimize=optimize) as self.graph:
             self.calls()
 
-    def repeat(self, count, body):
-        with self.dev.record(optimize=self._optimize) as inner:
+    def repeat(self, count, body, until=None):
+        with self.dev.repeat(count):
             body()
-        inner.run(repeat=count)
 
     def run(self):
         self.graph.run()

@@ -24,7 +24,8 @@ kernel void bump_and_forget(device uint* a, device uint* count, uint i [[thread_
 }
 
 // The second SIMD group leaves early, in every other group.
-kernel void sums(device uint* out, uint local [[thread_index_in_threadgroup]], uint g [[threadgroup_position_in_grid]]) {
+kernel void sums(device uint* out, uint local [[thread_index_in_threadgroup]],
+                 uint g [[threadgroup_position_in_grid]]) {
     threadgroup uint parts[2];
     const uint sum = simd_sum(local + g);
     if (local % 32 == 0) parts[local / 32] = sum;

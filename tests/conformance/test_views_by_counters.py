@@ -53,7 +53,7 @@ def test_running_past_the_end_is_an_error_and_writes_nothing_outside(dev):
     with dev.record() as graph:
         whole[:4][row].fill(7)
         row.advance()
-    with pytest.raises(IndexError, match="would reach 4 .* axis of length 4"):
+    with pytest.raises(IndexError, match=r"would reach 4 .* axis of length 4"):
         graph.run(repeat=5)
     assert (row.value, whole.numpy().any()) == (0, False)
     with pytest.raises(mt.ArgumentError, match="axis of length 4"):
