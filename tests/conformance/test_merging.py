@@ -45,6 +45,7 @@ kernel void search(device float* a, THREAD) {
     a[at] += 1;
 }
 kernel void halve(device float* a, THREAD) { while (a[i] > 1) a[i] /= 2; }
+kernel void crawl(device float* a, constant uint& n, THREAD) { for (uint k = 0; k < n; k++) a[i] *= a[i]; }
 kernel void table(device float* to, constant float* from, THREAD) { to[i] = from[i]; }
 kernel void waits(device float* a, THREAD) { threadgroup_barrier(mem_flags::mem_none); a[i] += 1; }
 kernel void votes(device float* a, THREAD) { a[i] = simd_max(a[i]); }
@@ -210,12 +211,9 @@ def test_data_may_choose_among_elements_whose_addresses_are_known(dev, lib):
         ("gather", ("b",), "void gather", "depends on loaded data"),
         ("either", (), "a[at] += 1", "depends on loaded data"),
         ("search", (), "void search", "depends on loaded data"),
-        ("halve", (), "void halve", "has a loop"),
+        ("crawl", (COUNT,), "void crawl", "has a loop"),
         ("mirror", ("b", mt.Variable(1)), "from[i / width", "a Variable or a Counter"),
         ("mirror", ("b", mt.Counter(1)), "from[i / width", "a Variable or a Counter"),
-        ("waits", (), "void waits", "has a barrier"),
-        ("votes", (), "void votes", "SIMD-group"),
-        ("local", (), "void local", "thread_position_in_threadgroup"),
         ("counts", (), "void counts", "atomics"),
     ],
 )
@@ -223,6 +221,7 @@ def test_explain_names_what_stands_in_the_way(dev, lib, name, more, where, reaso
     a, b = dev.zeros(COUNT), dev.zeros(COUNT)
     with dev.record() as graph:
         lib.add(a, 1, threads=COUNT)
+        lib.add(b, 1, threads=COUNT)
         lib[name](a, *(b if each == "b" else each for each in more), threads=COUNT)
     assert graph.launches == 2
     line = line_of(where) + 3 * (name == "search")
@@ -231,15 +230,35 @@ def test_explain_names_what_stands_in_the_way(dev, lib, name, more, where, reaso
     )
 
 
-def test_a_constant_read_of_a_written_buffer_stays_apart(dev, lib):
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("halve", lambda a: a / 2 ** np.ceil(np.log2(a))),
+        ("waits", lambda a: a + 1),
+        ("votes", lambda a: a.reshape(-1, 32).max(1).repeat(32)),
+        ("local", lambda a: a + np.arange(COUNT) % 256),
+    ],
+)
+def test_a_kernel_with_a_group_or_a_loop_on_its_own_data_merges(dev, lib, name, reference):
+    start = np.random.default_rng(0).integers(0, 1000, COUNT).astype(np.float32)
+    a = dev.array(start)
+    with dev.record() as graph:
+        lib.add(a, 1, threads=COUNT)
+        lib[name](a, threads=COUNT)
+    graph.run()
+    np.testing.assert_array_equal(a.numpy(), reference(start + 1))
+    assert graph.launches == 1
+
+
+def test_a_constant_read_of_a_written_buffer_stays_apart_only_on_metal(dev, lib):
     a, b = dev.zeros(64), dev.zeros(64)
     with dev.record() as graph:
         lib.add(a, 1, threads=64)
         lib.table(b, a, threads=64)
     graph.run(repeat=2)
     np.testing.assert_array_equal(b.numpy(), 2)
-    assert graph.launches == 2
-    assert "reads 'from' as constant" in graph.explain()
+    assert graph.launches == 1 + (dev.name == "metal")
+    assert ("reads 'from' as constant" in graph.explain()) == (dev.name == "metal")
 
 
 def test_writing_a_component_counts_as_writing_its_vector(dev, lib):
@@ -250,14 +269,16 @@ def test_writing_a_component_counts_as_writing_its_vector(dev, lib):
     assert graph.launches == 2
 
 
-def test_kernels_of_two_libraries_stay_apart(dev, lib):
+def test_kernels_of_two_libraries_stay_apart_only_on_metal(dev, lib):
     other = dev.compile("kernel void add(device float* a, uint i [[thread_position_in_grid]]) { a[i] += 2; }")
     a = dev.zeros(64)
     with dev.record() as graph:
         lib.add(a, 1, threads=64)
         other.add(a, threads=64)
-    assert graph.launches == 2
-    assert "another library" in graph.explain()
+    graph.run()
+    np.testing.assert_array_equal(a.numpy(), 3)
+    assert graph.launches == 1 + (dev.name == "metal")
+    assert ("another library" in graph.explain()) == (dev.name == "metal")
 
 
 def test_dispatches_run_unmerged_if_the_device_refuses(dev, lib, monkeypatch):

@@ -122,10 +122,10 @@ def test_a_kernel_sees_the_alignment_of_lent_memory(cpu, lib):
 def test_a_stretch_that_recurs_is_analysed_once(cpu, lib, monkeypatch):
     budget = plan.Budget
     monkeypatch.setattr(plan, "Budget", lambda *_: replace(budget(), work=200_000))
-    a = cpu.zeros(4096)
+    a, unused = cpu.zeros(4096), cpu.zeros(4)
     with cpu.record() as graph:
         for _ in range(20):
-            a.fill(0)
+            unused.fill(0)  # which ends each run
             lib.add(a, threads=4096)
             lib.add(a, threads=4096)
     assert graph.launches == 20

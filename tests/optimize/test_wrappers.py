@@ -67,8 +67,9 @@ def test_the_checker_would_see_a_wrong_plan(checker, monkeypatch, mistake):
     assert {finding.kind for finding in errors(checker)} == {"race"}
 
 
-def test_a_launch_keeps_within_metals_buffers(checker):
-    lib, arrays = checker.compile(MIRROR), [checker.zeros(512) for _ in range(41)]
+def test_a_launch_keeps_within_the_buffers_that_a_kernel_may_have(checker):
+    count = 41 if checker._backend.merging.form == "source" else 101
+    lib, arrays = checker.compile(MIRROR), [checker.zeros(512) for _ in range(count)]
     arrays[0].write(np.arange(512, dtype=np.float32))
     with checker.record() as graph:
         for source, target in pairwise(arrays):

@@ -160,7 +160,8 @@ class Lowering:
                 self._refusals[key] = "would need one merged kernel more than a graph may compile"
             except CompileError as error:
                 self._refusals[key] = f"starts a merged kernel that does not compile ({summary(error)})"
-        self.obstacles[tasks[0].stage.obstacle(self._refusals[key])] += 1
+        first = min(tasks, key=lambda task: task.is_transfer)
+        self.obstacles[first.stage.obstacle(self._refusals[key])] += 1
         steps = [step for task in tasks for step in task.steps]
         return list(steps) if merged.count == 1 else [Loop(tuple(steps), merged.count)]
 
