@@ -21,7 +21,7 @@ STANDINS = {
 def pytest_addoption(parser):
     parser.addoption("--device", action="append", help="test only this device (may be repeated)")
     parser.addoption(
-        "--merge-seeds", type=int, default=1, help="how many random libraries each property test tries"
+        "--merge-seeds", default="1", help="how many seeds each property test tries, or which: FIRST:END"
     )
     parser.addoption(
         "--without-ptx", action="store_true", help="do not also build the CPU's kernels for CUDA"
@@ -31,7 +31,8 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if "merge_seed" in metafunc.fixturenames:
-        metafunc.parametrize("merge_seed", range(metafunc.config.getoption("--merge-seeds")))
+        bounds = metafunc.config.getoption("--merge-seeds").split(":")
+        metafunc.parametrize("merge_seed", range(*map(int, bounds)))
     if "dev" in metafunc.fixturenames:
         test = metafunc.definition.nodeid.removeprefix("tests/")
         standins = [name for name, tests in STANDINS.items() if test.startswith(tests)]

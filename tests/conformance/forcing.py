@@ -8,9 +8,10 @@ from dataclasses import replace
 
 import pytest
 
+from metalloid import _graph
 from metalloid._backends.base import MergeLimits
-from metalloid._optimize import replay
 from metalloid._optimize.choices import Choices
+from metalloid._optimize.replay import PlannedReplay
 from metalloid._optimize.schedules import wavefront
 
 # An H100, but with no more threadgroup memory than the CPU and the checker have.
@@ -18,19 +19,35 @@ LIKE_A_GPU = MergeLimits("ir", 1024, 256, 132, launch_work=200_000, chip_bytes=3
 FAILURES = ("could not be analysed", "Not merged", "does not compile")
 
 
+def force(graph, choices):
+    """The one place where the tests give a graph its plan."""
+    recording = graph._recording
+    graph._replay = PlannedReplay(tuple(recording.commands), recording.device._backend, choices)
+
+
 @contextmanager
 def planned_as(dev, form=None, *, units=None, slab_threads=None, **choices):
-    """`form` is that of another device. `slab_threads` is the fewest that a wavefront runs at a time."""
+    """Gives a stand-in for `dev.record`, whose graphs are planned with these choices.
+
+    `form` is that of another device. `slab_threads` is the fewest that a wavefront runs at a time.
+    """
     merging = replace(LIKE_A_GPU, form=form) if form else dev._backend.merging
     if merging is None:
         pytest.skip("this device runs dispatches as they were recorded")
+
+    @contextmanager
+    def record():
+        with dev.record() as graph:
+            yield graph
+        force(graph, Choices(**choices))
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dev._backend, "merging", replace(merging, units=units or merging.units))
-        patch.setattr(replay, "tuned_choices", lambda *_: Choices(**choices))
+        patch.setattr(_graph, "_MAX_EAGER_DEPTH", 0)  # or each graph would be planned twice
         if slab_threads:
             patch.setattr(wavefront, "_MIN_THREADS", slab_threads)
             patch.setattr(wavefront, "_SPARSE_SHARE", 100)
-        yield
+        yield record
 
 
 def planned_at_random(dev, seed, form=None):

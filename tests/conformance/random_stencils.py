@@ -80,7 +80,10 @@ class Job:
         sides[-1] *= 1 + 3 * is_long
         self.sides = (*sides, 1, 1)[:3]
         self.has_literal_sizes, self.is_transposed = chooser.random() < 0.3, chooser.random() < 0.12
-        self.is_flat, self.radius = chooser.random() < 0.2, chooser.choice([1, 1, 1, 2, 3][: 8 - 2 * dimensions + 1])
+        self.is_flat, self.radius = (
+            chooser.random() < 0.2,
+            chooser.choice([1, 1, 1, 2, 3][: 8 - 2 * dimensions + 1]),
+        )
         self.edges = chooser.sample(sorted(EDGES), chooser.choice([1, 1, 2]))
         self.kinds = [self._kind(has_textures) for _ in range(chooser.choice([1, 1, 2]))]
         self.fields = [(kind, which) for kind in range(len(self.kinds)) for which in (0, 1)]
@@ -107,7 +110,9 @@ class Job:
         if has_textures and self.dimensions > 1 and chooser.random() < 0.25:
             return Kind(chooser.choice(sorted(FORMATS)), more, 0, 1)
         padding = chooser.choice([0, 0, 0, 3]) * (self.dimensions > 1)
-        return Kind(chooser.choice(["float"] * 3 + sorted(ELEMENTS)), more, padding, chooser.choice([1, 1, 1, 2]))
+        return Kind(
+            chooser.choice(["float"] * 3 + sorted(ELEMENTS)), more, padding, chooser.choice([1, 1, 1, 2])
+        )
 
     def extents(self, field):
         return tuple(map(int.__add__, self.sides, self.kinds[field[0]].more))
@@ -118,7 +123,9 @@ class Job:
 
     def _index(self, field, at, plane=0):
         (x, y, z), (width, height, depth) = (*at, 0, 0)[:3], (self._extent(field, axis) for axis in range(3))
-        return f"(({plane} * {depth} + {z}) * {height} + {y}) * ({width} + {self.kinds[field[0]].padding}) + {x}"
+        return (
+            f"(({plane} * {depth} + {z}) * {height} + {y}) * ({width} + {self.kinds[field[0]].padding}) + {x}"
+        )
 
     def _read(self, field, at, plane=None):
         kind = self.kinds[field[0]]
@@ -142,7 +149,9 @@ class Job:
         for field in (each for each in self.fields if _name(each) in body):
             kind, name = self.kinds[field[0]], _name(field)
             if kind.is_texture:
-                access = "sample" if field not in written else "read_write" if f"{name}.read" in body else "write"
+                access = (
+                    "sample" if field not in written else "read_write" if f"{name}.read" in body else "write"
+                )
                 parameters[field] = f"texture{self.dimensions}d<float, access::{access}>"
             else:
                 parameters[field] = f"{'const ' * (field not in written)}device {kind.element}*"
@@ -213,7 +222,10 @@ class Job:
             at, condition = self._near(field, offset := self._offset(radius), edge)
             value = self._read(field, at)
             if self.kinds[field[0]].is_texture and edge in ("clamp", "wrap") and chooser.random() < 0.7:
-                vector, address = f"float{self.dimensions}", {"clamp": "clamp_to_edge", "wrap": "repeat"}[edge]
+                vector, address = (
+                    f"float{self.dimensions}",
+                    {"clamp": "clamp_to_edge", "wrap": "repeat"}[edge],
+                )
                 how, shift = chooser.choice([("nearest", 0.5), ("linear", 0.75)])
                 middle = ", ".join(f"{name} + {by + shift}f" for name, by in zip(own, offset, strict=True))
                 sizes = ", ".join(self._extent(field, axis) for axis in range(self.dimensions))
@@ -228,7 +240,9 @@ class Job:
             lambda: "if (dial % 3 == 1 && x % 5 == 0) return;",
             lambda: "if (h % 11 == 0) return;",
             lambda: f"{self._output(cells)}[{cell}] = h;",
-            lambda: f"atomic_fetch_add_explicit((device atomic_uint*)&{self._output(4)}[h % 4], h, memory_order_relaxed);",
+            lambda: (
+                f"atomic_fetch_add_explicit((device atomic_uint*)&{self._output(4)}[h % 4], h, memory_order_relaxed);"
+            ),
         ]
         taps += [make() for make in extras if chooser.random() < 0.1]
         place, condition = own, "true"
@@ -244,7 +258,9 @@ class Job:
         elif edge == "else":
             taps = [f"if ({self._inside(radius)}) {{", *taps, "}"]
         lines += [*taps, f"if ({condition}) {{ {self._write(target, place)} }}"]
-        return self._call("\n    ".join(lines), threads, [target], chooser.choice(["uint3 p"] * 3 + ["ushort3 p"]))
+        return self._call(
+            "\n    ".join(lines), threads, [target], chooser.choice(["uint3 p"] * 3 + ["ushort3 p"])
+        )
 
     def _mask(self, rng, field):
         width, height, depth = self.extents(field)
@@ -278,7 +294,10 @@ class Job:
             strides = [1, width, width * self.extents(field)[1]][: self.dimensions]
             return [f"{self._input(lambda rng: cells(rng) @ strides)}[p.x]"] + ["0"] * (self.dimensions - 1)
         if form in ("fixed", "dial"):
-            return [f"int(p.x + {'dial % 3' if form == 'dial' else 1})", *(str(chooser.randrange(each)) for each in sides[1:])]
+            return [
+                f"int(p.x + {'dial % 3' if form == 'dial' else 1})",
+                *(str(chooser.randrange(each)) for each in sides[1:]),
+            ]
         listed = self._input(cells)
         return [f"{listed}[p.x * {self.dimensions} + {axis}]" for axis in axes]
 
@@ -292,7 +311,11 @@ class Job:
     def _sensor(self):
         chooser, field, count = self.chooser, self.chooser.choice(self.fields), self.chooser.choice([1, 3, 5])
         at, log = self._places(field, count), self._output(MOST_STEPS * count)
-        rows = [f"step * {count} + p.x"] * 3 + [f"p.x * {MOST_STEPS} + step", "p.x", f"step % 3 * {count} + p.x"]
+        rows = [f"step * {count} + p.x"] * 3 + [
+            f"p.x * {MOST_STEPS} + step",
+            "p.x",
+            f"step % 3 * {count} + p.x",
+        ]
         rows += ["step + p.x", f"step / 2 * {count} + p.x", f"dial % 9 * {count} + p.x"]
         second = chooser.choice([(field[0], 1 - field[1]), field])
         value = f"stir({self._read(field, at)}, {self._read(second, at) if chooser.random() < 0.3 else 0})"
@@ -308,10 +331,17 @@ class Job:
         pairs = pairs if is_periodic else [(pairs[0][0], pairs[1][1]), (pairs[1][0], pairs[0][1])]
 
         def at(own):
-            return [own if each == axis else f"int(p.{AXES[others.index(each)]})" for each in range(self.dimensions)]
+            return [
+                own if each == axis else f"int(p.{AXES[others.index(each)]})"
+                for each in range(self.dimensions)
+            ]
 
-        lines = (f"h = stir(1, {self._read(field, at(old))}); {self._write(field, at(new))}" for new, old in pairs)
-        return self._call("\n    ".join(lines), [self.extents(field)[each] for each in others] or [1], [field])
+        lines = (
+            f"h = stir(1, {self._read(field, at(old))}); {self._write(field, at(new))}" for new, old in pairs
+        )
+        return self._call(
+            "\n    ".join(lines), [self.extents(field)[each] for each in others] or [1], [field]
+        )
 
     def _frame(self):
         field, own = self.chooser.choice(self.fields), list(AXES[: self.dimensions])
@@ -341,13 +371,15 @@ def _name(name):
 class Run:
     """One job's data on a device, and its work: recorded, or as direct calls."""
 
-    def __init__(self, dev, lib, job, *, is_recorded):
-        self._dev, self._lib, self._job, self._is_recorded = dev, lib, job, is_recorded
+    def __init__(self, dev, lib, job, record):
+        self._dev, self._lib, self._job, self._record = dev, lib, job, record
         self._chooser, self._rng = random.Random(job.seed), np.random.default_rng(job.seed)
         self.graphs, self._whole = [], []
         self._values = {"n": (*job.sides, 0.37), "dial": mt.Variable(5), "step": mt.Counter(2)}
         self._values |= {name: dev.zeros(words, np.uint32) for name, words in job.outputs.items()}
-        self._values |= {name: dev.array(np.int32(make(self._rng)).ravel()) for name, make in job.inputs.items()}
+        self._values |= {
+            name: dev.array(np.int32(make(self._rng)).ravel()) for name, make in job.inputs.items()
+        }
         for number in range(len(job.kinds)):
             self._values[number, 0], self._values[number, 1] = self._pair(number)
 
@@ -362,7 +394,10 @@ class Run:
             self._whole += pair
             return pair
         dtype, channels = NUMPY.get(kind.element) or (self._lib.dtype("Cell"), 1)
-        count, before = kind.planes * depth * height * (width + kind.padding), self._chooser.choice([0, 0, 0, 7])
+        count, before = (
+            kind.planes * depth * height * (width + kind.padding),
+            self._chooser.choice([0, 0, 0, 7]),
+        )
         data = self._rng.integers(0, 200, (2, before + count, channels)).astype(dtype)
         if self._chooser.random() < 0.25:  # both are views of one allocation
             self._whole += [whole := dev.array(data)]
@@ -372,7 +407,11 @@ class Run:
 
     def _do(self, what, turn, **given):
         def value(name):
-            return given[name] if name in given else self._values[name if isinstance(name, str) else (name[0], name[1] ^ turn)]
+            return (
+                given[name]
+                if name in given
+                else self._values[name if isinstance(name, str) else (name[0], name[1] ^ turn)]
+            )
 
         match what:
             case "call", kernel, names, threads:
@@ -395,9 +434,9 @@ class Run:
                 self._values["step"].advance()
 
     def _repeatable(self, calls):
-        if not self._is_recorded:
+        if not self._record:
             return lambda repeat: [calls() for _ in range(repeat)]
-        with self._dev.record() as graph:
+        with self._record() as graph:
             calls()
         self.graphs.append(graph)
         return graph.run
@@ -412,10 +451,16 @@ class Run:
                 array.write(data)
 
     def results(self):
-        chooser, form = self._chooser, self._chooser.choice(["repeat", "repeat", "nested", "unrolled", "literal"])
+        chooser, form = (
+            self._chooser,
+            self._chooser.choice(["repeat", "repeat", "nested", "unrolled", "literal"]),
+        )
         count, repeats = chooser.choice([2, 3, 5, 6, 7]), [1, chooser.choice([1, 2, 3, 5])]
         if form == "repeat":
-            run, repeats = self._repeatable(self._steps), [chooser.choice([1, 2, 7]), chooser.choice([9, 16, 37])]
+            run, repeats = (
+                self._repeatable(self._steps),
+                [chooser.choice([1, 2, 7]), chooser.choice([9, 16, 37])],
+            )
         elif form == "nested":
             inner = self._repeatable(self._steps)
             run = self._repeatable(lambda: (inner(count), self._do(self._job.seldom, 0)))
@@ -426,15 +471,19 @@ class Run:
             run(repeat)
             self._change_inputs()
         arrays = [each.numpy() for each in (*self._whole, *map(self._values.get, self._job.outputs))]
-        members = [[each[name] for name in each.dtype.names] if each.dtype.names else [each] for each in arrays]
+        members = [
+            [each[name] for name in each.dtype.names] if each.dtype.names else [each] for each in arrays
+        ]
         return [each.ravel().view(np.uint8) for own in members for each in own] + [self._values["step"].value]
 
 
-def compare(dev, job):
+def compare(dev, job, record):
     """Gives the graph's explanation."""
     lib = dev.compile(job.source)
-    direct, recorded = (Run(dev, lib, job, is_recorded=each) for each in (False, True))
+    direct, recorded = (Run(dev, lib, job, each) for each in (None, record))
     expected, found = direct.results(), recorded.results()
     explanation = recorded.graphs[-1].explain()
-    np.testing.assert_equal(found, expected, err_msg=f"seed {job.seed}\n{explanation}\n{job.source[len(PRELUDE) :]}")
+    np.testing.assert_equal(
+        found, expected, err_msg=f"seed {job.seed}\n{explanation}\n{job.source[len(PRELUDE) :]}"
+    )
     return explanation
