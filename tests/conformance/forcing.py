@@ -11,7 +11,6 @@ import pytest
 from metalloid import _graph
 from metalloid._backends.base import MergeLimits
 from metalloid._optimize.choices import Choices
-from metalloid._optimize.replay import PlannedReplay
 from metalloid._optimize.schedules import wavefront
 
 # An H100, but with no more threadgroup memory than the CPU and the checker have.
@@ -21,8 +20,7 @@ FAILURES = ("could not be analysed", "Not merged", "does not compile")
 
 def force(graph, choices):
     """The one place where the tests give a graph its plan."""
-    recording = graph._recording
-    graph._replay = PlannedReplay(tuple(recording.commands), recording.device._backend, choices)
+    graph._adopt(graph._build(None, choices))
 
 
 @contextmanager
