@@ -62,7 +62,7 @@ KNOWING = [
     if (lane == 0) chip[warp] = sum;
     {WAIT}
     if (local == 0) {{ for (uint k = 1; k < WARPS; k++) sum += chip[k]; to[{GROUP}] += sum; }}""",
-    f"""to[i] = from[i] * 3; threadgroup_barrier(mem_flags::mem_device);
+    """to[i] = from[i] * 3; threadgroup_barrier(mem_flags::mem_device);
     uint first = to[i - within.x]; threadgroup_barrier(mem_flags::mem_device); to[i] += first;""",
 ]
 # Threads, and those of a group.

@@ -225,7 +225,6 @@ def test_what_could_not_be_replayed_is_refused(dev, lib):
             (state.numpy, "read inside a recording"),
             (lambda: lib.mix_in(np.zeros(4, np.uint32), 1, threads=4), "NumPy array in a recording"),
             (lambda: setattr(key, "value", 3), "already uses it"),
-            (lambda: setattr(step, "value", 3), "already uses it"),
             (lambda: lib.add(state, [key, 1], threads=2), "several elements with a Variable"),
             (graph.run, "still open"),
         ]:

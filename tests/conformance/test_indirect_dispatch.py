@@ -23,6 +23,23 @@ kernel void bump_and_forget(device uint* a, device uint* count, uint i [[thread_
     if (i == 0) *count = 0;
 }
 
+struct Particle { float3 position; uint age; };
+kernel void age(device Particle* p, constant uint& k, uint g [[threadgroup_position_in_grid]],
+                uint local [[thread_position_in_threadgroup]], uint size [[threads_per_threadgroup]]) {
+    p[g * size + local].age += k;
+}
+kernel void reverse(device uint* a, const device Particle* p, uint g [[threadgroup_position_in_grid]],
+                    uint local [[thread_position_in_threadgroup]]) {
+    a[32 * g + 31 - local] += p[32 * g + local].age + local;
+}
+kernel void look_far(const device uint* a, device uint* b, uint i [[thread_position_in_grid]]) {
+    b[i] += i < 4000 ? a[i] : a[i - 4000];
+}
+kernel void look_near(const device uint* a, device uint* b, uint i [[thread_position_in_grid]]) { b[i] += a[i + 1]; }
+kernel void look_narrow(const device uint* a, device uint* b, uint i [[thread_position_in_grid]]) {
+    b[i] += a[uchar(i)];
+}
+
 // The second SIMD group leaves early, in every other group.
 kernel void sums(device uint* out, uint local [[thread_index_in_threadgroup]],
                  uint g [[threadgroup_position_in_grid]]) {
@@ -69,6 +86,40 @@ def test_the_counts_are_read_as_each_dispatch_starts(dev, lib):
     graph.run(repeat=10)
     assert a.numpy().tolist() == [[(3 ** max(10 - row, 1) - 3) // 2] * 32 for row in range(12)]
     assert "groups from an array" in graph.explain()
+
+
+def test_dispatches_with_the_same_counts_merge_if_each_group_keeps_to_itself(dev, lib):
+    a, count = dev.zeros((200, 32), np.uint32), dev.zeros(1, np.uint32)
+    particles, grid = dev.zeros(a.shape, lib.dtype("Particle")), {"groups": count, "group_size": 32}
+    with dev.record() as graph, dev.repeat(20) as k:
+        lib.age(particles, k, **grid)
+        lib.reverse(a, particles, **grid)
+        lib.triple(a, **grid)
+    expected, ages = a.numpy(), a.numpy()
+    for groups in (3, 0, 200, 77):
+        count.fill(groups)
+        graph.run()
+        for turn in range(20):
+            ages[:groups] += turn
+            expected[:groups] = 3 * (expected + (ages + np.arange(32, dtype=np.uint32))[:, ::-1])[:groups]
+    np.testing.assert_array_equal(a.numpy(), expected)
+    assert graph.launches == (60 if dev.name == "check" else 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "index"),
+    [("look_far", lambda i: i % 4000), ("look_near", lambda i: i + 1), ("look_narrow", lambda i: i % 256)],
+)
+def test_they_stay_apart_if_any_count_would_make_groups_share(dev, lib, name, index):
+    a, b, count = dev.zeros(4097, np.uint32), dev.zeros(4096, np.uint32), dev.array([1], np.uint32)
+    with dev.record() as graph:
+        lib.bump(a, groups=count, group_size=64)
+        lib[name](a, b, groups=count, group_size=64)
+    count.fill(64)
+    graph.run(repeat=3)
+    np.testing.assert_array_equal(b.numpy(), np.where(index(np.arange(4096)) < 4096, 6, 0))
+    assert graph.launches == 2
+    assert dev.name == "check" or "they may share elements of 'a'" in graph.explain()
 
 
 def test_a_kernel_may_change_its_own_counts(dev, lib):

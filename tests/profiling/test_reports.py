@@ -143,7 +143,7 @@ def test_a_low_rate_is_not_shown_as_zero():
 
 
 def test_the_page_shows_each_kernel_and_graph_and_the_slowest_kernels_lines(dev, job):
-    with dev.record() as graph:
+    with dev.record(merge=False) as graph:
         job.a.fill(0)
         job.add()
     with mt.profile() as p:

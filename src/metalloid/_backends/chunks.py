@@ -38,6 +38,7 @@ from .commands import (
     Wavefront,
     When,
     bindings_of,
+    unknown,
     walk,
     with_bindings,
 )
@@ -148,8 +149,7 @@ class Chunk:
 
 def operation_of(command: Operation | When) -> Operation:
     operation = command.body[0] if isinstance(command, When) else command
-    assert isinstance(operation, Operation)
-    return operation
+    return operation if isinstance(operation, Operation) else unknown(operation)
 
 
 @dataclass

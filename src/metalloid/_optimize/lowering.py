@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import groupby
 from typing import TypeAlias
@@ -13,8 +14,10 @@ from metalloid._backends.commands import (
     Advance,
     Command,
     Dispatch,
+    Grid,
     Loop,
     Merged,
+    Region,
     Tiled,
     Wavefront,
     advances_of,
@@ -74,7 +77,7 @@ class Lowering:
         if isinstance(item, Task) and isinstance(item.found, Stage):
             return self._packer.alone(item)
         if isinstance(item, Run) and item.count == 1 and isinstance(item.schedule, Tiles | OneGroup):
-            return Launch(item.tasks, (Part(item.tasks, item.schedule),))
+            return item if _counts_of(item.tasks) else Launch(item.tasks, (Part(item.tasks, item.schedule),))
         return item
 
     def commands(self, items: Sequence[Item]) -> Iterator[Lowered]:
@@ -154,6 +157,11 @@ class Lowering:
         if key not in self._refusals:
             try:
                 dispatches = generate()
+                if counts := _counts_of(tasks):
+                    dispatches = [
+                        replace(each, grid=Grid(each.grid.group, each.grid.group, counts))
+                        for each in dispatches
+                    ]
                 if len(kernels := self._kernels | {each.entry.key for each in dispatches}) <= _MAX_KERNELS:
                     self._kernels = kernels
                     return [*dispatches, *_advances(merged)]
@@ -246,6 +254,10 @@ class Lowering:
         return commands
 
 
+def _counts_of(tasks: Sequence[Task]) -> Region | None:
+    return tasks[0].merged_dispatch.grid.counts
+
+
 def _advances(merged: Merged) -> list[Advance]:
     return [
         Advance(key, amount * merged.count)
@@ -259,6 +271,7 @@ def _how(launch: Launch) -> str:
         if isinstance(part.schedule, OneGroup):
             return f"in one group of {part.schedule.tile} threads"
         order = "with barriers between stages" if part.schedule.barriers else "each keeping to its own data"
+        order += ", with groups from an array" if _counts_of(part.tasks) else ""
         names = " and ".join(task.merged_dispatch.entry.signature.name for task in part.tail)
         return f"in tiles of {part.schedule.tile} threads, {order}" + (
             f", and {names} in the last to finish" if names else ""

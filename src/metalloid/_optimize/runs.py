@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice, takewhile
 from typing import NamedTuple, TypeAlias
 
 from metalloid._backends.base import MergeLimits, PrivatizationLimits
@@ -14,7 +15,7 @@ from .analysis.tracers import Walk
 from .choices import Choices
 from .obstacles import Obstacle
 from .room import Room
-from .schedules import one_group
+from .schedules import counted, one_group
 from .schedules.one_group import OneGroup
 from .schedules.overlapped import LAUNCH, Overlapped
 from .schedules.stencils import StencilFinder
@@ -94,6 +95,8 @@ class Line:
         return cut
 
     def _best(self, tasks: Sequence[Task], start: int, turns: int) -> tuple[int, list[Item], list[Obstacle]]:
+        if tasks[start].counted:
+            return self._counted(tasks, start, turns)
         length, tiles, obstacle = self._tiles.find(tasks, start, repeats=turns > 1)
         schedule: Tiles | OneGroup | None = tiles
         repeats = turns > 1 and length == len(tasks) and bool(tiles and tiles.is_repeatable)
@@ -142,6 +145,21 @@ class Line:
             return length, list(own), [*obstacles, apart]
         return length, list(self._rolled(own, schedule)), obstacles
 
+    def _counted(
+        self, tasks: Sequence[Task], start: int, turns: int
+    ) -> tuple[int, list[Item], list[Obstacle]]:
+        alike = takewhile(
+            lambda task: task.counted and task.grid == tasks[start].grid, islice(tasks, start, None)
+        )
+        own = [task.counted for task in alike if task.counted]
+        length, tiles, obstacle = counted.find(own, self._merging)
+        repeats = turns > 1 and length == len(tasks) and tiles and tiles.is_repeatable
+        items = self._rolled(own[:length], tiles) if tiles and (length > 1 or repeats) else [tasks[start]]
+        obstacle = obstacle or (
+            own[0].stage.obstacle("takes its groups from an array") if length < len(tasks) else None
+        )
+        return length, list(items), [obstacle] if obstacle else []
+
     def _rolled(self, tasks: Sequence[Task], schedule: Tiles | OneGroup) -> Iterator[Item]:
         """Finds the loop that Python has unrolled, so that its body is built only once."""
         period = periods(tasks)[-1]
@@ -160,7 +178,9 @@ class Line:
     def _runs(self, tasks: Sequence[Task], schedule: Tiles | OneGroup) -> Iterator[Run]:
         """Cuts a run where it outgrows a kernel, or would keep the device from answering for long."""
         merging, start = self._merging, 0
-        threads = max((task.stage.numbers for task in tasks), default=0) if isinstance(schedule, Tiles) else 0
+        threads = 0
+        if isinstance(schedule, Tiles):
+            threads = schedule.counted_threads or max((task.stage.numbers for task in tasks), default=0)
         affordable = (
             int(
                 merging.launch_work

@@ -9,7 +9,7 @@ from math import prod
 from typing import TypeAlias
 
 from metalloid._backends.base import MergeLimits, PrivatizationLimits
-from metalloid._backends.commands import Advance, Copy, Dispatch, Fill, Image, Region, Value
+from metalloid._backends.commands import Advance, Copy, Dispatch, Fill, Grid, Image, Region, Value
 from metalloid._backends.transfers import as_dispatch, is_transfer
 from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.types import Pointer
@@ -31,6 +31,9 @@ class Task:
     steps: tuple[Step, ...]  # as they run if it is not merged
     dispatch: Dispatch | None  # the operation as a kernel
     found: Stage | Obstacle
+    counted: Task | None = (
+        None  # with groups=array, itself as a Stage, which only schedules/counted.py can take
+    )
 
     @property
     def stage(self) -> Stage:
@@ -40,6 +43,10 @@ class Task:
     @property
     def is_transfer(self) -> bool:
         return self.dispatch is None or is_transfer(self.dispatch.entry)
+
+    @property
+    def grid(self) -> Grid | None:
+        return self.dispatch.grid if self.dispatch else None
 
     @cached_property
     def merged_dispatch(self) -> Dispatch:
@@ -114,7 +121,10 @@ def tasks_of(
             )
         if isinstance(found, Stage) and (reason := _unfit(found, merging)):
             found = found.obstacle(reason)
-        tasks.append(Task(own, dispatch, found))
+        task = Task(own, dispatch, found)
+        if isinstance(found, Stage) and dispatch.grid.counts:
+            task = Task(own, dispatch, found.obstacle("takes its groups from an array"), task)
+        tasks.append(task)
     return [tasks[number] for number in order], stages.windows
 
 

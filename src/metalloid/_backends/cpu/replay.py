@@ -41,7 +41,7 @@ _FIELD = struct.Struct("<3Q")
 _TALLY = struct.Struct("<Q")
 _TILES = struct.Struct("<3Q")
 _BANDS = struct.Struct("<8q")
-_STAGE = struct.Struct("<7Q3qQ")
+_STAGE, _STAGE_THREADS_AT = struct.Struct("<7Q3qQ"), 24
 _SHIFT = struct.Struct("<4Q")
 _WRAP = 1 << 64
 
@@ -150,13 +150,8 @@ class CpuReplay(Replay):
                 Kind.DISPATCH, program.address, base + block, *program.items(dispatch.grid), base + cost
             )
         ]
-        if counts := dispatch.grid.counts:
-            steps.insert(
-                0,
-                STEP.pack(
-                    Kind.COUNT_GROUPS, base + block, counts.address, counts.nbytes, program.by_group, 0
-                ),
-            )
+        if dispatch.grid.counts:
+            steps.insert(0, self._counting(dispatch, prod(dispatch.grid.group) if program.by_group else 1))
         start = THREADGROUP_CAPACITY
         for buffer in dispatch.privatized:
             total, kind = dispatch.bindings[buffer.parameter], Kind.ADD_INTEGER_COPIES + buffer.is_float
@@ -165,6 +160,11 @@ class CpuReplay(Replay):
             steps.append(STEP.pack(kind, total.address, start, buffer.nbytes, 0, 0))
             start += buffer.nbytes
         return steps
+
+    def _counting(self, dispatch: Dispatch, item_threads: int, stage_threads: int = 0) -> bytes:
+        block, counts = self._memory.address + self._blocks[dispatch][0], dispatch.grid.counts
+        assert counts
+        return STEP.pack(Kind.COUNT_GROUPS, block, counts.address, counts.nbytes, item_threads, stage_threads)
 
     def _merged_steps(self, merged: Tiled | Wavefront) -> list[bytes]:
         per_pass, ahead = advances_of(merged.body), Counter[Hashable]()
@@ -214,6 +214,12 @@ class CpuReplay(Replay):
         if isinstance(merged, Tiled):
             head = _TILES.pack(merged.tile, merged.count // at_once, len(stages))
             launches = [launch(self._pool.run_tiles, head, ceil_div(most_threads, merged.tile))]
+            first = STEP.unpack(launches[0])[2] + _TILES.size + _STAGE_THREADS_AT
+            launches[:0] = (
+                self._counting(stage, merged.tile * (number == len(stages) - 1), first + number * _STAGE.size)
+                for number, stage in enumerate(merged.stages)
+                if stage.grid.counts
+            )
         else:
             sizes = (
                 merged.slabs,

@@ -30,8 +30,8 @@ struct Step {
     union { Run run; char* target; long* counter; struct Log* log; };
     union { const char* arguments; const char* source; const struct Field* fields; ulong in_scratch; };
     union { ulong items; ulong bytes; ulong field_count; ulong passes; ulong label; ulong sets_pace; };
-    union { ulong grain; ulong pattern_bytes; long amount; ulong body_length; ulong by_group; };
-    union { Cost* cost; ulong passes_left; };
+    union { ulong grain; ulong pattern_bytes; long amount; ulong body_length; ulong item_threads; };
+    union { Cost* cost; ulong passes_left; ulong* stage_threads; };
 };
 
 // A place in an argument block that shows a counter.
@@ -135,19 +135,23 @@ static bool is_set(const Step& step) {
     return bits;
 }
 
-// Gives the dispatch after it its grid, and its items as CpuProgram.items would. False if a side is too long.
-static bool run_count_groups(const Step& step, Step& counted) {
+// Gives an argument block its grid. With `item_threads`, the step after it is the dispatch, and gets its items and
+// their grain as CpuProgram.items would give them. False if a side is too long.
+static bool run_count_groups(const Step& step, Step& next) {
     uint groups[3] = {1, 1, 1};
     __builtin_memcpy(groups, step.source, step.bytes);
     Grid& grid = *reinterpret_cast<Grid*>(step.target);
-    counted.items = groups[0] && groups[1] && groups[2];
-    for (int axis = 0; axis < 3 && counted.items; axis++) {
+    ulong threads = groups[0] && groups[1] && groups[2];
+    for (int axis = 0; axis < 3 && threads; axis++) {
         if (__builtin_mul_overflow(groups[axis], grid.group_size[axis], &grid.threads[axis])) return false;
-        if (__builtin_mul_overflow(counted.items, step.by_group ? groups[axis] : grid.threads[axis], &counted.items)) return false;
+        if (__builtin_mul_overflow(threads, grid.threads[axis], &threads)) return false;
         grid.groups[axis] = groups[axis];
     }
+    if (step.stage_threads) *step.stage_threads = threads;
+    if (!step.item_threads) return true;
     const ulong width = grid.threads[0];
-    counted.grain = step.by_group ? 1 : counted.items >= 64 * width ? width : counted.items >= 1024 ? 64 : 1;
+    next.items = (threads + step.item_threads - 1) / step.item_threads;
+    next.grain = step.item_threads > 1 ? 1 : threads >= 64 * width ? width : threads >= 1024 ? 64 : 1;
     return true;
 }
 
@@ -261,7 +265,7 @@ static void run_steps(Pool* pool, Step* steps, ulong count, Progress* progress, 
                 break;
             case count_groups:
                 if (!run_count_groups(step, steps[index + 1])) return void(progress->refused = &step);
-                index += !steps[index + 1].items;
+                index += step.item_threads && !steps[index + 1].items;
                 break;
             case begin_loop:
                 step.passes_left = step.passes;

@@ -26,6 +26,8 @@ _FIRST_ADDRESS = (1 << 62) + (1 << _WINDOW_BITS - 1)
 _KEPT_ALIGNMENT = 256  # a kernel may test an address, and lent memory may start anywhere
 _MAX_WINDOWS = 1 << 16
 _MAX_THREADS = 1 << 27
+_LONGEST_SIDE = 2**32 - 1
+_GRID_SIZES = ("threads_per_grid", "grid_size", "threadgroups_per_grid")
 
 
 @dataclass(eq=False)
@@ -188,6 +190,14 @@ class Stages:
             return obstacle_in(dispatch, footprint)
         if isinstance(footprint, Obstacle):
             return obstacle_in(dispatch, *footprint)
+        if (grid := dispatch.grid).counts:  # as many as there can be, so that no thread is turned away
+            if footprint.reads_grid or any(name in _GRID_SIZES for name, _ in footprint.facts.builtins):
+                return obstacle_in(
+                    dispatch, "takes its groups from an array, and uses a texture or the grid's size"
+                )
+            dispatch = replace(
+                dispatch, grid=replace(grid, threads=(_LONGEST_SIDE // grid.group[0] * grid.group[0], 1, 1))
+            )
         by_group = footprint.facts.knows_group or dispatch.grid.threads in self._grids
         if by_group and not footprint.facts.knows_group:
             dispatch = replace(dispatch, grid=self._grids[dispatch.grid.threads])
@@ -206,7 +216,12 @@ class Stages:
             bytes(0 if taint else byte for byte, taint in zip(block, taints, strict=True)) + taints,
         )
         sizes = (region.nbytes for _, region in regions_of(dispatch))
-        identity = *key, *sizes, *(each.patches for each in dispatch.bindings if isinstance(each, Value))
+        identity = (
+            *key,
+            grid.counts,
+            *sizes,
+            *(each.patches for each in dispatch.bindings if isinstance(each, Value)),
+        )
         if identity not in self._stages:
             self._stages[identity] = stage = Stage(dispatch, *key, windows, by_group)
             for window in stage.writes:
@@ -214,8 +229,8 @@ class Stages:
         return self._stages[identity]
 
     def _unfit(self, dispatch: Dispatch) -> str | None:
-        if dispatch.grid.counts:
-            return "takes its groups from an array"
+        if (counts := dispatch.grid.counts) and (counts.nbytes > 4 or prod(dispatch.grid.group[1:]) > 1):
+            return "takes its groups from an array, in more than one dimension"
         if any(isinstance(binding, ResourceArray) for binding in dispatch.bindings):
             return "takes an array of textures or samplers"
         if any(any(held_by(binding)) for binding in dispatch.bindings):

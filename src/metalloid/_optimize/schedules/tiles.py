@@ -23,6 +23,7 @@ class Tiles(NamedTuple):
     work: float = 1.0  # of one thread in an average stage
     is_repeatable: bool = False
     is_free: bool = False  # any other size of tile would do as well
+    counted_threads: int = 0  # about the most that there are, if an array gives the groups
 
 
 class Found(NamedTuple):
