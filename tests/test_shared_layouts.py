@@ -74,7 +74,10 @@ def cpu_runtime():
         **packed("Step", pool.STEP, "kind run arguments items amount cost"),
         **enumerated(pool.Kind),
         **packed(
-            "Progress", replay._PROGRESS, "step item passes_left has_new_values sets_pace", is_whole=False
+            "Progress",
+            replay._PROGRESS,
+            "step item passes_left has_new_values sets_pace refused",
+            is_whole=False,
         ),
         "sizeof(Progress)": replay._PROGRESS.size + replay._PACE_BYTES,
         **packed("Field", replay._FIELD, "place bytes ahead"),
@@ -86,6 +89,7 @@ def cpu_runtime():
             "first_slab slab_threads lag range_offset",
         ),
         **packed("Bands", replay._BANDS, "slabs count stride lag passes stage_count is_ring are_gaps"),
+        "__builtin_offsetof(Stage, threads)": replay._STAGE_THREADS_AT,
         "running_stage_at": pool.THREADGROUP_CAPACITY - 8,
         **packed("Shift", replay._SHIFT, "offset bytes ahead per_pass"),
         **mirrored("Fault", faults.Fault),
@@ -141,15 +145,27 @@ def cuda_runtime():
         "cuGraphLaunch": "launch_graph",
     }
     return {
-        **packed("Launch", LAUNCH, "driver function shape.grid[3] shape.block[3] shape.shared_bytes"),
-        **words("Driver", f"context stream {' '.join(calls[name] for name in driver._NATIVE_CALLS)} forked"),
+        **packed(
+            "Launch", LAUNCH, "driver function shape.grid[3] shape.block[3] shape.shared_bytes signal_offset"
+        ),
+        **words(
+            "Driver",
+            f"context stream {' '.join(calls[name] for name in driver._NATIVE_CALLS)} "
+            "signal.word signal.finished",
+            is_whole=False,
+        ),
+        "sizeof(Driver) - __builtin_offsetof(Driver, awaited)": driver._AWAITED_FROM_END,
+        "__builtin_offsetof(Driver, signalled)": 8 * (len(calls) + 5),
+        "__builtin_offsetof(Driver, forked)": 8 * (len(calls) + 7),
+        "sizeof(Driver)": 8 * (len(calls) + 8),
+        "sizeof(Signal)": shapes.SIGNAL_BYTES,
         "not_ready": driver.NOT_READY,
     }
 
 
 def cuda_stamp():
     clock = pytest.importorskip("metalloid._backends.cuda.clock", exc_type=metalloid.DeviceError)
-    return packed("Stamp", clock._STAMP, "slot gate ticket")
+    return packed("Stamp", clock._STAMP, "slot gate ticket launch_gate turn")
 
 
 def checker():
@@ -256,6 +272,9 @@ SHARED = {
         "max_block_depth": shapes._MAX_BLOCK_DEPTH,
         "max_threads": shapes.MAX_THREADS,
     },
+    "_backends/cuda/steering.h": lambda: packed(
+        "Steering", shapes.STEERING, "gate counts refusal turn axes number only_opens"
+    ),
     "_backends/cuda/fetched.h": lambda: {
         "coarseness": shapes._COARSENESS,
         "sizeof(Fetched::places[0])": hoist_loads.PLACE_BYTES,
@@ -282,7 +301,7 @@ def test_python_and_cpp_agree(file):
 
 
 def test_a_disagreement_is_seen():
-    swapped = packed("Field", replay._FIELD, "bytes place")
+    swapped = packed("Field", replay._FIELD, "bytes place ahead")
     assert "static assertion failed" in disagreements("_backends/cpu/runtime.cpp", swapped)
 
 

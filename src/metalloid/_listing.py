@@ -22,6 +22,7 @@ from ._backends.commands import (
     launches_in,
     unknown,
 )
+from ._live import LoopCounter
 
 
 def count_launches(commands: Sequence[Command]) -> int:
@@ -52,7 +53,9 @@ def listing(commands: Sequence[Command], indent: str) -> Iterator[str]:
 
 
 def _is_shown(command: Command) -> bool:
-    return not isinstance(command, Stop) and command != Advance(PASSES, 1)
+    if isinstance(command, Advance):
+        return command.counter != PASSES and not isinstance(command.counter, LoopCounter)
+    return not isinstance(command, Stop)
 
 
 def _title(command: Command) -> str:

@@ -79,6 +79,12 @@ class Counter:
         return f"Counter({self._value})"
 
 
+class LoopCounter(Counter):
+    """What `dev.repeat` gives. `graph.explain()` shows the loop, and not how this follows it."""
+
+    __slots__ = ()
+
+
 def _is_immutable(value: object) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_immutable, value))

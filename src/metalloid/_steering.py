@@ -15,7 +15,7 @@ from ._array import Array, borrowed
 from ._backends.commands import Advance, Dispatch, Region, resources_of
 from ._control.recorded import Reset
 from ._errors import ArgumentError
-from ._live import Counter
+from ._live import Counter, LoopCounter
 from ._recording import Recording, recording_on
 from ._transfers import copy_region
 
@@ -28,7 +28,7 @@ MAX_PASSES = 2**63 - 1
 @contextmanager
 def repeat(device: Device, count: object, until: object) -> Iterator[Counter]:
     outer = _recording(device, "repeat()", "Python's `for`, or graph.run(repeat=, until=)")
-    passes, counter = checked_passes(count, "repeat(): count"), Counter()
+    passes, counter = checked_passes(count, "repeat(): count"), LoopCounter()
     flag = None if until is None else until_region(device, until, "repeat()")
     with outer.block() as body:
         yield counter

@@ -34,7 +34,7 @@ def test_one_demo_at_a_given_size(command, dev):
 def test_a_wrong_result_fails_the_command_but_stops_no_other_demo(command, calls):
     result = command("demo")
     assert result.status == 1
-    assert list(calls) == ["latency", "sort", "heat", "plasma", "grayscale"]
+    assert list(calls) == ["latency", "sort", "heat", "waves", "solve", "plasma", "grayscale"]
     assert result.out.count("3.0x  right") == len(DEMOS) - 1
     assert result.out.count("3.0x  WRONG") == 1
 

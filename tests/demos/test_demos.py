@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from metalloid._demos import DEMOS, grayscale, heat, latency, plasma, sort
+from metalloid._demos import DEMOS, grayscale, heat, latency, plasma, solve, sort, waves
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +30,18 @@ def test_sort_of_any_length(dev, count):
 @pytest.mark.parametrize(("side", "steps"), [(3, 2), (50, 31), (64, 200)])
 def test_heat(dev, side, steps):
     outcome = heat.run(dev, side=side, steps=steps)
+    assert outcome.correct, outcome.evidence
+
+
+@pytest.mark.parametrize(("side", "steps"), [(16, 2), (45, 61)])
+def test_waves(dev, side, steps):
+    outcome = waves.run(dev, side=side, steps=steps)
+    assert outcome.correct, outcome.evidence
+
+
+@pytest.mark.parametrize("side", [2, 19])
+def test_solve(dev, side):
+    outcome = solve.run(dev, side=side)
     assert outcome.correct, outcome.evidence
 
 
@@ -94,6 +106,8 @@ def test_a_wave_that_does_not_grow_has_no_growth_rate(amplitude):
         (latency, "i + offset", "offset", {"count": 100, "passes": 3}),
         (sort, "high >= count", "high + 1 >= count", {"count": 100}),
         (heat, "rate * (", "0.99f * rate * (", {"side": 64, "steps": 20}),
+        (waves, "stiffness[i] * (", "(", {"side": 16, "steps": 30}),
+        (solve, "x[i] += s.alpha", "x[i] += 0.99f * s.alpha", {"side": 19}),
         (plasma, "nearby) * plasma.dt", "nearby) * 0.6f * plasma.dt", {"particles": 20_000, "cells": 32}),
         (grayscale, "1.0f - 2.0f * uv.y", "2.0f * uv.y - 1.0f", {"side": 32, "passes": 2}),
     ],

@@ -33,6 +33,17 @@ def test_a_fault_says_what_is_still_usable(opening):
         assert "'check'" in error.replace("\\", "")
 
 
+def test_a_kernel_that_faults_gives_no_signal(opening):
+    script = """
+        lib.wild_write(a, 0, threads=64)
+        dev.wait()
+        lib.wild_write(a, 1, threads=64)
+        attempt(dev.wait)
+        """
+    (error,) = lines_of(opening, script)
+    assert error.startswith("KernelError")
+
+
 def test_the_gpu_runs_out_and_recovers(opening):
     script = """
         attempt(lambda: dev.empty(dev.limits.max_buffer_bytes, np.uint8))

@@ -164,10 +164,6 @@ class Layout:
             block[slot.offset : slot.offset + len(data)] = data
         return block, threadgroup_bytes
 
-    def offsets_in(self, launch: bytes) -> list[int]:
-        """Of each parameter, in bytes that end with the block."""
-        return [len(launch) - self.size + slot.offset for slot in self.slots]
-
     @cached_property
     def _integer_bytes(self) -> list[int]:
         offsets = list(range(_PINNABLE_GRID_BYTES))

@@ -81,7 +81,11 @@ class Chunk:
                 self.advances[command.counter] += command.amount
                 continue
             self.gates.append(
-                Gate(command.flag, 0) if isinstance(command, When) else Gate(gate, turn) if gate else None
+                Gate(command.flag, 0)
+                if isinstance(command, When)
+                else Gate(gate, turn, only_opens=True)
+                if gate
+                else None
             )
             operation = operation_of(command)
             bindings = enumerate(bindings_of(operation))
@@ -230,7 +234,7 @@ class ChunkedReplay(Replay):
         self._chunks: list[Chunk] = []
         if self._stop:
             self._mailbox, self._start = self.mailbox(), self.freeze([starting(self._stop)], [None])
-            self._last_made, self._is_settled = 0, True
+            self._lately_made, self._is_settled = deque[int](maxlen=2), True
         self._prepare(self._root)
 
     @abstractmethod
@@ -326,15 +330,16 @@ class ChunkedReplay(Replay):
                 self._backend.wait()
             raise
         finally:
-            self._last_made = sent - unreported()
+            self._lately_made.append(made := sent - unreported())
             steps = line.chunks[1][0].advances
-            counters.update({key: before[key] + self._last_made * amount for key, amount in steps.items()})
+            counters.update({key: before[key] + made * amount for key, amount in steps.items()})
         self._is_settled = True
 
     def _passes_ahead(self, line: StraightLine, sent: int) -> int:
-        """Passes beyond the stop are wasted, so chunks are shortest where the last run stopped."""
+        """Passes beyond the stop are wasted, so chunks are shortest where the last runs stopped."""
+        expected = min(self._lately_made, default=0)
         least = max(_MIN_STOPPING // len(line.chunks[1][0].operations), 1)
-        wanted = max(least, (self._last_made - sent) // 2, (sent - self._last_made) // 8)
+        wanted = max(least, (expected - sent) * 3 // 4, (sent - expected) // 8)
         return 1 << wanted.bit_length() >> 1
 
     def _run(

@@ -34,6 +34,7 @@ class Gate(NamedTuple):
 
     word: Region
     turn: int
+    only_opens: bool = False  # during its chunk, as a loop's does
 
 
 def with_gates(commands: Sequence[Command], allocate: Callable[[int], Region]) -> tuple[Command, ...]:

@@ -10,6 +10,7 @@ from metalloid._backends.base import Backend, Replay
 from metalloid._backends.commands import PASSES, Advance, Command, Operation, Region, Stop
 from metalloid._backends.present import as_present
 from metalloid._listing import count_launches, listing
+from metalloid._live import LoopCounter
 from metalloid._observers import OBSERVERS, compiling
 
 from .recorded import Recorded, While
@@ -147,7 +148,10 @@ class Program(Replay):
                 yield f"{indent}{_title(part)}:"
                 yield from self.listing(indent + "  ", part.parts, part if part.stops_by_itself else None)
                 continue
-            if any(each.start is not None for each in part.countings.values()):
+            if any(
+                each.start is not None and not isinstance(key, LoopCounter)
+                for key, each in part.countings.items()
+            ):
                 yield f"{indent}set a counter"
             why = ", which the host submits, since a view by a Counter may overlap another of its arguments"
             yield from (line + why * part.is_direct for line in listing(self._planned(part, loop), indent))

@@ -1,5 +1,5 @@
 """Worked examples. Each is a .metal file and a .py file that uses only the public interface."""
 
-from . import grayscale, heat, latency, plasma, sort
+from . import grayscale, heat, latency, plasma, solve, sort, waves
 
-DEMOS = {demo.name: demo for demo in (latency.DEMO, sort.DEMO, heat.DEMO, plasma.DEMO, grayscale.DEMO)}
+DEMOS = {each.DEMO.name: each.DEMO for each in (latency, sort, heat, waves, solve, plasma, grayscale)}

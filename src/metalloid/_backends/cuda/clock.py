@@ -49,7 +49,7 @@ class Clock:
             function = int(check(cu.cuModuleGetFunction(module, _SYMBOL.encode())))
             self.gate_address = int(check(cu.cuMemHostAlloc(256, cu.CU_MEMHOSTALLOC_DEVICEMAP)))
             self._device_gate = int(check(cu.cuMemHostGetDevicePointer(self.gate_address, 0)))
-        self._head = LAUNCH.pack(gpu.table_address, function, 1, 1, 1, 1, 1, 1, 0)
+        self._head = LAUNCH.pack(gpu.table_address, function, 1, 1, 1, 1, 1, 1, 0, 0)
         self._gate = ctypes.c_uint64.from_address(self.gate_address)
         self._answer = ctypes.c_uint64.from_address(self.gate_address + 128)
         self._gate.value = self.ticket = 0

@@ -13,7 +13,7 @@ from metalloid._msl.passes.common import NUMBERING, SIMPLIFYING, drop_source_lin
 from metalloid._msl.passes.hand_overs import fence_between_threads, spell_out_orders
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.privatize_atomics import privatize_atomics
-from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER, LOG_BEGIN
+from metalloid._msl.passes.symbols import ASSERT_FAILED, BARRIER, BARRIER_CALL, LOG_BEGIN, SIMD_SYNC_CALLS
 from metalloid._msl.toolchain import clang, llvm
 from metalloid._msl.toolchain.glue import constants, load_glue
 from metalloid._util import align_up
@@ -23,7 +23,7 @@ from .passes.entry import ptx_entry
 from .passes.hoist_loads import hoist_loads
 from .passes.uniformity import find_uniformity
 from .passes.widen_memcpy import widen_memcpy
-from .shapes import MAX_THREADS, STEERED, STEERING, Form
+from .shapes import MAX_THREADS, SIGNAL_BYTES, STEERED, STEERING, Form
 from .symbols import symbol_of
 
 PIPELINE: tuple[Pass[CudaBuild], ...] = (
@@ -60,7 +60,7 @@ def generate_ptx(
     form: Form = Form.PLAIN,
     numbered: Callable[[Module, str], str] | None = None,
 ) -> str:
-    """Empty if the kernel does not suit the coarse form."""
+    """Empty if the kernel does not suit that form."""
     processor = "nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78"
     target = llvm.machine(*processor)
     layout = Layout(entry, variant.inline)
@@ -76,11 +76,14 @@ def generate_ptx(
         form=form,
         keeps_lines=numbered is not None,
     )
+    if form == Form.SIGNALLING and build.module.declarations.keys() & {BARRIER_CALL, *SIMD_SYNC_CALLS}:
+        return ""
     module = run_pipeline("cuda", PIPELINE, build).module
     glue = "private_copies.cpp" if variant.privatized else _GLUE_FILES.get(form, "entry.cpp")
+    assert not (form == Form.SIGNALLING and build.operations)
     if glue == "coarse.cpp" and not build.fetches:
         return ""
-    steering_offset = align_up(layout.size, 8) if variant.shape == STEERED else 0
+    tail, is_steered = align_up(layout.size, 8), variant.shape == STEERED
     has_scratch = entry.threadgroup_bytes or any(slot.holds == "threadgroup offset" for slot in layout.slots)
     settings = build.tables + constants(
         dependent_launch=architecture >= 90,
@@ -88,7 +91,8 @@ def generate_ptx(
         whole_groups=form == Form.FULL_BLOCKS,
         lanes_together=build.lanes_together,
         fetches=build.fetches,
-        steering_offset=steering_offset,
+        steering_offset=tail * is_steered,
+        signal_offset=tail * (form == Form.SIGNALLING),
         threads_meet=bool(build.operations or has_scratch),
     )
     # Given a block's size, the assembler keeps to so few registers that it can run.
@@ -97,7 +101,13 @@ def generate_ptx(
         if variant.privatized or form in (Form.LOW_REGISTER, Form.LOW_REGISTER_INDIRECT)
         else entry.signature.max_group_size
     )
-    block_bytes = steering_offset + STEERING.size if steering_offset else layout.size
+    block_bytes = (
+        tail + STEERING.size
+        if is_steered
+        else tail + SIGNAL_BYTES
+        if form == Form.SIGNALLING
+        else layout.size
+    )
     wrapper = ptx_entry(symbol, block_bytes, layout.alignment, max_threads)
     exports = [symbol, *(variable for call, variable in _SET_BY_HOST.items() if call in module.declarations)]
     linked = llvm.link(

@@ -99,9 +99,9 @@ class CudaBackend(Backend):
         address = data.__array_interface__["data"][0]
         with self._gpu:
             check(cu.cuMemcpyHtoDAsync(target.address, address, target.nbytes, self._gpu.stream))
-            # The driver has copied ordinary memory by now, but reads pinned memory later.
-            if not cu.cuMemHostGetFlags(address)[0]:
-                self.wait()
+            is_pinned = not cu.cuMemHostGetFlags(address)[0]
+        if is_pinned:  # the driver has copied ordinary memory by now, but reads this later
+            self.wait()
 
     def read(self, source: Region, out: NDArray[np.uint8]) -> None:
         self.wait()
@@ -132,7 +132,7 @@ class CudaBackend(Backend):
 
     def launches(self, dispatch: Dispatch) -> list[bytes]:
         dispatch = self._within_parameter_limit(dispatch)
-        return self._programs.for_dispatch(dispatch).launches(dispatch)
+        return self._programs.for_dispatch(dispatch).direct_launches(dispatch)
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
         if dispatch.grid.counts or _inline_bytes(dispatch) > _MAX_INLINE_BYTES:

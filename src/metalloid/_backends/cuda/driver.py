@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ _OUT_OF_MEMORY = 2
 _FAULTS = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 _MAX_RETIRED = 64
 _EXIT_SECONDS = 5
+_AWAITED_FROM_END = 12
 _SPIN_SECONDS, _NAP_SECONDS = 0.002, 0.0002
 _PAGE_BYTES, _LINE_BYTES = 4096, 64
 _OLDEST_DRIVER = 12000
@@ -141,11 +142,18 @@ class Gpu:
         self._free_words: list[tuple[int, int]] = []
         self._log: Log | None = None
         self._mapping = threading.Lock()
+        self._table = (ctypes.c_uint64 * (len(_NATIVE_CALLS) + 8))()  # the Driver of runtime.cpp
+        self._awaited = ctypes.c_uint32.from_buffer(
+            self._table, ctypes.sizeof(self._table) - _AWAITED_FROM_END
+        )
         with self:
             self.stream = check(cu.cuStreamCreate(0))
             self.assertions = Assertions(*_mapped_zeros(FAILURE.size))
             refusals, self.refusals_address = _mapped_zeros(Refusals.NBYTES)
             self.refusals = Refusals(refusals)
+            self._signal = _mapped_zeros(_LINE_BYTES)
+            self._finished_blocks = int(check(cu.cuMemAlloc(4)))
+            check(cu.cuMemsetD8Async(self._finished_blocks, 0, 4, self.stream))
         self._load_runtime()
         after_fork(self._disown)
 
@@ -153,7 +161,8 @@ class Gpu:
         from metalloid._msl.toolchain.jit import load_runtime
 
         calls = list(map(self.address_of, _NATIVE_CALLS))
-        self._table = (ctypes.c_uint64 * (len(calls) + 3))(int(self.context), int(self.stream), *calls, 0)
+        signal = self._signal[1], self._finished_blocks, 0, self._signal[0]
+        self._table[:] = [int(self.context), int(self.stream), *calls, *signal, 0, 0]
         self.table_address = ctypes.addressof(self._table)
         exports = ["__mt_launch", "__mt_wait", "__mt_launch_graph", "__mt_append_node"]
         self._code = code = load_runtime(Path(__file__).with_name("runtime.cpp"), exports)
@@ -183,6 +192,7 @@ class Gpu:
         check(cu.cuCtxPushCurrent(self.context))
 
     def __exit__(self, *_: object) -> None:
+        self._awaited.value = 0  # since work may have been added after the launch that will signal
         cu.cuCtxPopCurrent()
 
     def _release(self, *calls: tuple[Any, ...]) -> None:
@@ -246,7 +256,11 @@ class Gpu:
             raise failure(status)
 
     def drain(self) -> None:
-        retired = self._take_retired() if self._retired else ()
+        """Never inside a `with gpu:` that has added work."""
+        retired: Sequence[Any] = ()
+        if self._retired:
+            with self:  # so as to wait for the driver, and not for a signal
+                retired = self._take_retired()
         try:
             while status := self._wait(self.table_address):
                 if status != NOT_READY:

@@ -1,11 +1,13 @@
 // Runs one Metal thread on one CUDA thread. A threadgroup is a block, and a SIMD group is a warp.
 
+#include "signal.h"
 #include "steering.h"
 #include "warps.h"
 
 // Set by codegen.py.
 extern "C" const int __mt_counts_lanes;  // it matters which threads share a SIMD group
 extern "C" const int __mt_whole_groups;  // the blocks are exactly the groups, none of which is shrunken
+extern "C" const int __mt_signal_offset;  // 0 if it gives no signal. One that does has no rendezvous
 
 constexpr uint max_block_depth = 64;
 
@@ -41,6 +43,18 @@ static INLINE bool take_place(Thread& thread, const uint (&block)[3], const uint
     return x < size[0] && y < size[1] && z < size[2];
 }
 
+static INLINE void give_signal(const Signal& signal, const uint (&local)[3]) {
+    if (!signal.ticket) return;
+    asm volatile("barrier.sync 0;" ::: "memory");
+    if (local[0] | local[1] | local[2]) return;
+    const uint blocks = __nvvm_read_ptx_sreg_nctaid_x() * __nvvm_read_ptx_sreg_nctaid_y() * __nvvm_read_ptx_sreg_nctaid_z();
+    uint before = 0;
+    if (blocks > 1) {
+        asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(signal.finished), "r"(blocks - 1) : "memory");
+    }
+    if (before == blocks - 1) asm volatile("st.release.sys.u32 [%0], %1;" ::"l"(signal.word), "r"(signal.ticket) : "memory");
+}
+
 EXPORT void __mt_main(const char* arguments) {
     Thread thread;
     __mt_read_grid(arguments, &thread.grid);
@@ -49,4 +63,5 @@ EXPORT void __mt_main(const char* arguments) {
     if (__mt_whole_groups) take_whole_place(thread, block, local);
     const bool has_place = __mt_whole_groups || take_place(thread, block, local);
     if (wait_for_turn(arguments) && has_place) __mt_thread(arguments, &thread, (char*)__mt_shared);
+    if (__mt_signal_offset) give_signal(*reinterpret_cast<const Signal*>(arguments + __mt_signal_offset), local);
 }

@@ -23,6 +23,7 @@ from metalloid._util import align_up
 from .driver import Gpu, check, cu, raise_status
 from .shapes import (
     MAX_THREADS,
+    SIGNAL_BYTES,
     STEERED,
     STEERING,
     Form,
@@ -32,10 +33,11 @@ from .shapes import (
     as_indirect,
     as_privatized,
     is_whole,
+    may_signal,
 )
 from .symbols import symbol_of
 
-LAUNCH = struct.Struct("<2Q7I4x")
+LAUNCH = struct.Struct("<2Q8I")
 _USUAL_SHARED_BYTES = 48 << 10  # a kernel must ask for more
 
 
@@ -152,26 +154,41 @@ class CudaProgram(Program):
         for blocks, block, first_group in shapes:
             arguments[: GRID.size] = pack_grid(dispatch.grid, first_group)
             launches.append(
-                LAUNCH.pack(self._gpu.table_address, function, *blocks, *block, shared_bytes) + arguments
+                LAUNCH.pack(self._gpu.table_address, function, *blocks, *block, shared_bytes, 0) + arguments
             )
         return launches
 
+    def direct_launches(self, dispatch: Dispatch) -> list[bytes]:
+        grid = dispatch.grid
+        function = self._load(dispatch.entry, Form.SIGNALLING) if may_signal(grid) and not grid.counts else 0
+        if not function or prod(grid.group) > self._thread_limits[Form.SIGNALLING]:
+            return self.launches(dispatch)
+        (arguments, shared_bytes), (shape,) = self.layout.pack(dispatch), as_groups(grid)
+        self._allow(function, shared_bytes)
+        tail = align_up(len(arguments), 8)
+        head = LAUNCH.pack(self._gpu.table_address, function, *shape.blocks, *shape.block, shared_bytes, tail)
+        return [head + arguments.ljust(tail + SIGNAL_BYTES, b"\0")]
+
     def _steering(self, dispatch: Dispatch, gate: Gate | None) -> bytes:
-        word, turn = (gate.word.address, gate.turn) if gate else (0, 0)
+        word, turn, only_opens = (gate.word.address, *gate[1:]) if gate else (0, 0, False)
         if not (counts := dispatch.grid.counts):
-            return STEERING.pack(word, 0, 0, turn, 0, 0)
+            return STEERING.pack(word, 0, 0, turn, 0, 0, only_opens)
         number = self._gpu.refusals.number_of(dispatch.entry.signature.name, dispatch.grid)
         return STEERING.pack(
-            word, counts.address, self._gpu.refusals_address, turn, counts.nbytes // 4, number
+            word, counts.address, self._gpu.refusals_address, turn, counts.nbytes // 4, number, only_opens
         )
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
-        blank, *more = self.launches(dispatch)
+        blank, *more = self.direct_launches(dispatch)
         if more:
             return None
         gpu = self._gpu
         return PreparedLaunch(
-            blank, self.layout.offsets_in(blank), gpu.launch, gpu.native_launch, raise_status
+            blank,
+            [LAUNCH.size + slot.offset for slot in self.layout.slots],
+            gpu.launch,
+            gpu.native_launch,
+            raise_status,
         )
 
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from metalloid._backends.commands import Grid, Size
 from metalloid._util import ceil_div
 
-STEERING = struct.Struct("<3Qi2I4x")  # see steering.h
+STEERING = struct.Struct("<3Qi3I")  # see steering.h
+SIGNAL_BYTES = 24  # see signal.h
 STEERED = "steered"  # the `shape` of a variant whose argument block is followed by that
 MAX_THREADS = 1024
 PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR = 2
@@ -18,6 +19,7 @@ _WARP_THREADS = 32
 _MAX_BLOCKS = (2**31 - 1, 65535, 65535)
 _MAX_BLOCK_DEPTH = 64
 _COARSENESS = 4
+_MAX_SIGNALLING_GROUPS = 32
 _MIN_COARSE_THREADS = 1 << 20  # with fewer, one each is enough to fill the GPU only a few times
 _NARROWEST_COARSE_GRID = 128
 
@@ -29,6 +31,7 @@ class Form(Enum):
     FULL_BLOCKS = auto()  # for grids that pass `is_whole`, whose threads find their place at less cost
     LOW_REGISTER = auto()  # with few enough registers for any block
     COARSE = auto()  # see coarse.cpp
+    SIGNALLING = auto()  # see signal.h
     INDIRECT = auto()  # see indirect.cpp
     LOW_REGISTER_INDIRECT = auto()
 
@@ -44,6 +47,11 @@ def is_whole(grid: Grid) -> bool:
     is_ragged = any(side % part for side, part in zip(grid.threads, grid.group, strict=True))
     is_regular = not is_ragged and prod(grid.group) % _WARP_THREADS == 0
     return is_regular and grid.group[2] <= _MAX_BLOCK_DEPTH and _fits(grid.groups)
+
+
+def may_signal(grid: Grid) -> bool:
+    """Whether it is so small that a wait for it is mostly the driver's."""
+    return prod(grid.groups) <= _MAX_SIGNALLING_GROUPS
 
 
 def as_groups(grid: Grid) -> Iterator[Shape]:

@@ -77,7 +77,7 @@ class CudaSharing(Sharing):
         if not status:
             cu.cuEventRecord(event, self._gpu.stream)
             self._leaving.append((event, owner))
-        cu.cuCtxPopCurrent()
+        self._gpu.__exit__()
         self.return_finished()
 
     def _order(self, first: Any, then: Any) -> None:

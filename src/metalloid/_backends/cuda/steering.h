@@ -10,7 +10,7 @@ struct Steering {
     const uint* counts;
     uint* refusal;  // see Refusals in ../present.py
     int turn;
-    uint axes, number;
+    uint axes, number, only_opens;
 };
 
 INLINE const Steering& steering_of(const char* arguments) {
@@ -20,10 +20,12 @@ INLINE const Steering& steering_of(const char* arguments) {
 template <class T>
 INLINE T* in_global_memory(T* address) { return static_cast<T*>(__mt_builtin_buffer((void*)address)); }
 
-// False if the launch is to do nothing.
+// False if the launch is to do nothing. A gate that only opens is first read while the previous launch is ending.
 INLINE bool wait_for_turn(const char* arguments) {
-    wait_for_previous_launch();
-    if (!__mt_steering_offset) return true;
+    if (!__mt_steering_offset) return wait_for_previous_launch(), true;
     const Steering& steering = steering_of(arguments);
-    return !steering.gate || *in_global_memory(steering.gate) > steering.turn;
+    const volatile int* gate = in_global_memory(steering.gate);
+    const bool is_open = !steering.gate || (steering.only_opens && *gate > steering.turn);
+    wait_for_previous_launch();
+    return is_open || *gate > steering.turn;
 }
