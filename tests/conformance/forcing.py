@@ -11,7 +11,7 @@ import pytest
 from metalloid import _graph
 from metalloid._backends.base import MergeLimits
 from metalloid._optimize.choices import Choices
-from metalloid._optimize.schedules import wavefront
+from metalloid._optimize.schedules import overlapped, wavefront
 
 # An H100, but with no more threadgroup memory than the CPU and the checker have.
 LIKE_A_GPU = MergeLimits("ir", 1024, 256, 132, launch_work=200_000, chip_bytes=32 << 10, cache_bytes=50 << 20)
@@ -24,10 +24,11 @@ def force(graph, choices):
 
 
 @contextmanager
-def planned_as(dev, form=None, *, units=None, slab_threads=None, **choices):
+def planned_as(dev, form=None, *, units=None, slab_threads=None, rows=None, **choices):
     """Gives a stand-in for `dev.record`, whose graphs are planned with these choices.
 
-    `form` is that of another device. `slab_threads` is the fewest that a wavefront runs at a time.
+    `form` is that of another device. `slab_threads` is the fewest that a wavefront runs at a time, and `rows`
+    are the cells that a thread of an overlapping tile may have.
     """
     merging = replace(LIKE_A_GPU, form=form) if form else dev._backend.merging
     if merging is None:
@@ -45,11 +46,13 @@ def planned_as(dev, form=None, *, units=None, slab_threads=None, **choices):
         if slab_threads:
             patch.setattr(wavefront, "_MIN_THREADS", slab_threads)
             patch.setattr(wavefront, "_SPARSE_SHARE", 100)
+        if rows:
+            patch.setattr(overlapped, "_ROWS", rows)
         yield record
 
 
 def planned_at_random(dev, seed, form=None):
-    """METALLOID_TEST_CHOICES overrides what it names, as in '{"stencils": null, "shape": 0, "units": null}'."""
+    """METALLOID_TEST_CHOICES overrides what it names, as in '{"stencils": null, "shape": 0, "rows": null}'."""
     chooser = random.Random(f"plan {seed}")
     has_bands = (form or getattr(dev._backend.merging, "form", None)) != "ir"
     chosen = {
@@ -60,5 +63,6 @@ def planned_at_random(dev, seed, form=None):
         "depth": chooser.choice([1, 1, 0.3]),
         "tile": chooser.choice([0, 0, 0, 64, 512]),
         **{name: chooser.random() < 0.85 for name in ("one_group", "tails", "side_by_side", "spread")},
+        "rows": chooser.choice([None, None, (3, 4, 6, 8)]),
     }
     return planned_as(dev, form, **chosen | json.loads(os.environ.get("METALLOID_TEST_CHOICES", "{}")))

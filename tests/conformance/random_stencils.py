@@ -92,7 +92,7 @@ class Job:
         self.takes_turns = chooser.random() < 0.6
         self.step = [self._dense((0, 1), (0, 0))]
         others = [self._dense] * 4 + [self._source, self._sensor] * 2 + [self._boundary, self._red_black]
-        others += [self._transfer, self._frame]
+        others += [self._transfer, self._frame, self._nearly_idle, self._nearly_idle]
         self.step += [chooser.choice(others)() for _ in range(chooser.choice([0, 1, 1, 2, 2, 3]))]
         if not self.takes_turns:
             back = [("copy", (0, 0), (0, 1))] * (not self.kinds[0].is_texture and chooser.random() < 0.3)
@@ -240,6 +240,8 @@ class Job:
             lambda: "if (dial % 3 == 1 && x % 5 == 0) return;",
             lambda: "if (h % 11 == 0) return;",
             lambda: f"{self._output(cells)}[{cell}] = h;",
+            self._probe,
+            lambda: f"if (x < 7) h = {(rim := self._output(cells))}[{cell}] = stir(h, {rim}[{cell}]);",
             lambda: (
                 f"atomic_fetch_add_explicit((device atomic_uint*)&{self._output(4)}[h % 4], h, memory_order_relaxed);"
             ),
@@ -261,6 +263,32 @@ class Job:
         return self._call(
             "\n    ".join(lines), threads, [target], chooser.choice(["uint3 p"] * 3 + ["ushort3 p"])
         )
+
+    def _probe(self):
+        """A write to a log by one cell's thread, or by those of a row."""
+        chooser, width = self.chooser, self.sides[0] + 1
+        picked = [f"{AXES[axis]} == {chooser.randrange(self.sides[axis])}" for axis in range(self.dimensions)]
+        if self.dimensions == 1 or chooser.random() < 0.4:
+            place = chooser.choice(["step", "step / 3", "0"])
+            return f"if ({' && '.join(picked)}) {self._output(MOST_STEPS)}[{place}] = h;"
+        place = chooser.choice([f"step * {width} + x", f"x * {MOST_STEPS} + step", "x", "x + step"])
+        return f"if ({' && '.join(picked[1:])}) {self._output(MOST_STEPS * width)}[{place}] = h;"
+
+    def _nearly_idle(self):
+        """A source, a wall or some receivers, with a thread for every cell."""
+        chooser, field, own = self.chooser, self.chooser.choice(self.fields), list(AXES[: self.dimensions])
+        (lines, threads), axis = self._grid(field), chooser.randrange(self.dimensions)
+        inner, _ = self._near(field, [int(each == axis) for each in range(3)], "return")
+        centre = " && ".join(f"{name} == n.{name} / 3" for name in own)
+        if chooser.random() < 0.3:
+            return self._call(
+                "\n    ".join([*lines, f"h = {self._read(field, own)}; {self._probe()}"]), threads
+            )
+        condition, source = chooser.choice([(centre, own), (f"{own[axis]} == 0", inner)])
+        lines += [
+            f"if ({condition}) {{ h = stir(step, {self._read(field, source)}); {self._write(field, own)} }}"
+        ]
+        return self._call("\n    ".join(lines), threads, [field])
 
     def _mask(self, rng, field):
         width, height, depth = self.extents(field)

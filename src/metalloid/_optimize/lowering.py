@@ -178,7 +178,9 @@ class Lowering:
         if self._merging.form == "source":
             merged = Merged(body_of(tasks), passes, how)
             return self._generated(
-                tasks, merged, lambda: Wrapper(tasks).in_bands(waves, merged, self._merging.units)
+                tasks,
+                merged,
+                lambda: Wrapper(tasks, along_x=True).in_bands(waves, merged, self._merging.units),
             )
         from .fusion.stencils import by_slabs
 

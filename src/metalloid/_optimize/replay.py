@@ -15,6 +15,7 @@ from .mirrors import NoRoom
 from .obstacles import survived
 from .plan import Plan
 
+_UNTUNED = Choices(), Choices(merge=False)
 _MIRRORS_SHARE = 4  # they may take at most one part in so many of the device's memory
 
 
@@ -40,7 +41,7 @@ class PlannedReplay(Replay):
                 self.plan, self.commands, self.choices = plan, plan.commands, choices
                 return
             except Exception as error:
-                if not (choices.merge or choices.spread):
+                if not (choices.merge or choices.spread or choices.tile):
                     raise
                 choices = self._without(error, choices)
 
@@ -54,7 +55,7 @@ class PlannedReplay(Replay):
             else f"planning failed: {survived(error)}"
         )
         self._refusals.append(f"Not merged, since {cause}")
-        return choices._replace(merge=False, spread=choices.merge and choices.spread)
+        return choices._replace(merge=False, spread=choices.merge and choices.spread, tile=0)
 
     def _for_passes(self, wanted: int) -> int:
         """Prepares a replay of at most so many, and gives how many."""
@@ -89,7 +90,7 @@ class PlannedReplay(Replay):
 
     def notes(self) -> list[str]:
         notes, obstacles = (
-            ["Its plan was chosen by tune()."] * (self.choices != Choices() and not self._refusals),
+            ["Its plan was chosen by tune()."] * (self.choices not in _UNTUNED and not self._refusals),
             self.plan.obstacles,
         )
         try:

@@ -153,7 +153,7 @@ def tune(
 def _changes() -> Iterator[tuple[str, dict[str, Any]]]:
     """The likeliest to matter come first."""
     yield "atomic adds not spread", {"spread": False}
-    yield "nothing merged", {"merge": False}
+    yield "nothing merged", {"merge": False, "stencils": False}
     yield "stencils tiled in time: {ways}", {"stencils": True, "merge": True}
     yield "no stencil tiled in time", {"stencils": False}
     for shape in range(1, _SHAPES):

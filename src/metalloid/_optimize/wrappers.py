@@ -66,8 +66,9 @@ class _Text:
 
 
 class Wrapper:
-    def __init__(self, tasks: Sequence[Task]) -> None:
-        self._tasks = tasks
+    def __init__(self, tasks: Sequence[Task], *, along_x: bool = False) -> None:
+        """With `along_x`, no stage's threads are numbered group by group."""
+        self._tasks, self._along_x = tasks, along_x
         self._buffers: dict[tuple[int, str], tuple[int, Region]] = {}
         self._views: dict[int, set[Type]] = defaultdict(set)
         self._writable: set[int] = set()
@@ -91,7 +92,7 @@ class Wrapper:
         entry, signature, number = dispatch.entry, dispatch.entry.signature, _Text("__mt_thread")
         places = Places(dispatch.grid, self._word, lambda a, b: _Text(f"metal::min(uint({a}), uint({b}))"))
         place, guard = places.along_x(number), ""
-        if task.stage.by_group:
+        if task.stage.by_group and not self._along_x:
             volume = self._word(prod(dispatch.grid.group))
             place, count = places.in_group(number // volume, number % volume)
             guard = f"if ({place.number} < {count}) " if task.stage.numbers > task.stage.threads else ""

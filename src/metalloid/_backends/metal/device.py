@@ -41,7 +41,9 @@ if TYPE_CHECKING:
 
 _LARGEST_INLINE_WRITE = 4096
 # Estimates: Metal does not tell the number of cores, and nobody has measured a launch here.
-MERGING = MergeLimits(form="source", max_tile=1024, preferred_tile=256, units=16, launch_work=200_000)
+MERGING = MergeLimits(
+    form="source", max_tile=1024, preferred_tile=256, units=16, launch_work=200_000, cache_bytes=8 << 20
+)
 
 
 class MetalBackend(Backend):

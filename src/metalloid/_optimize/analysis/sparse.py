@@ -27,7 +27,7 @@ from .residuals import as_size
 from .stages import FROM_DATA, Stage, Window
 from .tracers import Walk
 
-_MAX_THREADS = 1 << 13
+MAX_THREADS = 1 << 13
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class _Logged(NamedTuple):
     stage: Stage
     site: int
     places: NDArray[np.int64]
-    owners: list[Hashable]  # equal for writes that the same owner makes
+    owners: Sequence[Hashable]  # equal for writes that the same owner makes
     steps: list[
         tuple[Hashable, int]
     ]  # each term that moves it, with its factor. Its Counter, if it is just that
@@ -65,6 +65,14 @@ class SparseStages:
         self._logs: dict[Window, list[_Logged]] = defaultdict(list)
         self.most_steps = 2**63  # by which a Counter may move in one launch
 
+    def add_logs(
+        self, stage: Stage, listed: NDArray[Any], cells_of: Callable[[NDArray[Any]], NDArray[np.int64]]
+    ) -> None:
+        """Those of a dense stage, in which each write is made by the owner of its thread's cell."""
+        for site in np.unique(listed["site"]).tolist():
+            own = listed[listed["site"] == site]
+            self._log(stage, Sums(stage), site, own, list(map(as_size, cells_of(own["thread"]))))
+
     def analyse(self, stages: Sequence[Stage]) -> dict[Stage, Sparse]:
         found = {stage: self._analyse(stage) for stage in stages}
         for window, logged in self._logs.items():
@@ -72,7 +80,7 @@ class SparseStages:
         return found
 
     def _analyse(self, stage: Stage) -> Sparse:
-        if stage.threads > _MAX_THREADS or stage.footprint.facts.has_local_memory:
+        if stage.threads > MAX_THREADS or stage.footprint.facts.has_local_memory:
             raise self._blocked(
                 stage, "has neither a thread for each cell of the stencil nor just a few simple ones"
             )
@@ -122,8 +130,9 @@ class SparseStages:
                     raise self._blocked(
                         stage, "writes a value that may come from any of several cells", number
                     )
-                if (window := stage.windows_at(number)[0]) in self._written:
-                    self._logs[window].append(self._logged(sparse, sums, number, listed[rows[number]]))
+                if stage.windows_at(number)[0] in self._written:
+                    own_writes = listed[rows[number]]
+                    self._log(stage, sums, number, own_writes, self._owners(sparse, sums, centre, own_writes))
             for other in needed if centre is not None else ():
                 assert centre is not None
                 if is_known[centre] and is_known[other]:
@@ -191,24 +200,31 @@ class SparseStages:
         in_cells = Sum(frozenset((term, factor // element) for term, factor in terms), constant // element)
         return in_cells, tuple(((each.start - start) // element, each.sides) for each in fields)
 
-    def _logged(self, sparse: Sparse, sums: Sums, site: int, listed: NDArray[Any]) -> _Logged:
-        stage, anchor, window = sparse.stage, sparse.anchors[site], sparse.stage.windows_at(site)[0]
+    def _owners(
+        self, sparse: Sparse, sums: Sums, anchor: int | None, listed: NDArray[Any]
+    ) -> list[Hashable] | None:
+        """None if they change from pass to pass."""
+        if anchor is None:
+            return [None] * len(listed)
+        if any(term.is_live for term, _ in sums.of_site(anchor).terms):
+            return None
+        threads, cell = listed["thread"].astype(np.int64), self._cell(sparse, sums, anchor)
+        turns = np.arange(len(threads)) - np.searchsorted(threads, threads)
+        return [(cell, *each) for each in zip(threads.tolist(), turns.tolist(), strict=True)]
+
+    def _log(
+        self, stage: Stage, sums: Sums, site: int, listed: NDArray[Any], owners: Sequence[Hashable] | None
+    ) -> None:
+        window = stage.windows_at(site)[0]
         live = [(term, factor) for term, factor in sums.of_site(site).terms if term.is_live]
-        is_moving = anchor is not None and any(term.is_live for term, _ in sums.of_site(anchor).terms)
         is_wild = (listed["taint"] & FROM_DATA).any() or (listed["taint"].any() and not live)
         if (
             is_wild
-            or is_moving
+            or owners is None
             or stage.footprint.sites[site].atomic
             or not all(term.is_uniform for term, _ in live)
         ):
             raise self._blocked(stage, "writes to '{}' in an order that tiles could not keep", site, window)
-        threads = listed["thread"].astype(np.int64)
-        turns = np.arange(len(threads)) - np.searchsorted(threads, threads)
-        cell = None if anchor is None else self._cell(sparse, sums, anchor)
-        owners: list[Hashable] = [
-            cell and (cell, *each) for each in zip(threads.tolist(), turns.tolist(), strict=True)
-        ]
         slots = zip(stage.footprint.layout.slots, stage.dispatch.bindings, strict=True)
         counters: dict[Hashable, Hashable] = {
             (stage, slot.offset + patch.offset): patch.key
@@ -217,9 +233,8 @@ class SparseStages:
             if patch.is_counter
         }
         places = (listed["address"] - np.uint64(window.address_of(0))).astype(np.int64)
-        return _Logged(
-            stage, site, places, owners, [(counters.get(term.shape), factor) for term, factor in live]
-        )
+        steps = [(counters.get(term.shape), factor) for term, factor in live]
+        self._logs[window].append(_Logged(stage, site, places, owners, steps))
 
     def _check_log(self, window: Window, logged: list[_Logged]) -> None:
         """No two owners may ever write the same bytes in one launch, since nothing orders them."""

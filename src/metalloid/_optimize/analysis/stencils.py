@@ -10,26 +10,30 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
-from math import gcd, prod
+from itertools import chain, pairwise
+from math import gcd
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from metalloid._backends.commands import Size
 from metalloid._optimize.obstacles import Blocked
-from metalloid._util import ceil_div
 
-from .fields import Box, Field, Reach, fields_over, hull
+from .fields import Box, Field, Reach, Vector, fields_over, hull
 from .flow import Sums
+from .guesses import Guesser
 from .marks import Role
 from .residuals import Residual, Survey, Surveyor, as_size
-from .sparse import Sparse, SparseStages
+from .sparse import MAX_THREADS, Sparse, SparseStages
 from .stages import FROM_DATA, Stage, Window
+from .tracers import ACCESS
 
 MIN_CELLS = 1024
 _DENSE = (0.4, 2.5)  # its threads, over those of the first large stage
 _MAX_ELEMENT_BYTES = 128
 _MAX_REACH = 32
+_MAX_BYTES = 2**32 - 1
 
 
 @dataclass(eq=False)
@@ -41,6 +45,11 @@ class Dense:
     reaches: dict[int, list[Reach]]  # by site
     shift: Size = (0, 0, 0)  # from a thread's position to its own cell
     box: Box = field(default=Box((0, 0, 0), (0, 0, 0)))  # the cells whose threads do anything
+    logged: NDArray[Any] = field(init=False)  # its writes to logs, as a walk lists them
+
+    def cells_of(self, threads: NDArray[Any]) -> Vector:
+        positions = np.unravel_index(threads, self.sides[::-1])[::-1]
+        return np.stack([positions[axis] + by for axis, by in zip(self.axes, self.shift, strict=True)], 1)
 
     def all_reaches(self, *, writes: bool | None = None) -> Iterator[Reach]:
         sites = self.stage.footprint.sites
@@ -52,28 +61,27 @@ class Dense:
 class Stencil:
     """Raises Blocked, whose culprit is the place of the first stage that cannot be in it."""
 
-    def __init__(self, stages: Sequence[Stage], surveyor: Surveyor) -> None:
-        self._stages, self._surveyor = stages, surveyor
+    def __init__(self, stages: Sequence[Stage], surveyor: Surveyor, guesser: Guesser) -> None:
+        self._stages, self._surveyor, self._guesser = stages, surveyor, guesser
         self._writers: dict[Window, int] = {}
         for number, stage in enumerate(stages):
             self._writers |= {window: number for window in stage.writes if window not in self._writers}
         first = next((stage for stage in stages if stage.threads >= MIN_CELLS), stages[0])
         dense = [stage for stage in stages if _DENSE[0] <= stage.threads / first.threads <= _DENSE[1]]
-        self.sums = (
-            self._summed()
-        )  # only ever given atomic updates of one kind, so their order does not matter
+        # These are only ever given atomic updates of one kind, so their order does not matter.
+        self.sums, self._logs = self._summed(), set[Window]()
         self._check_sites(dense)
         self._strides: dict[Window, Size] = {}
-        shapes = {
-            stage: self._shape(stage)
-            for stage in sorted(dense, key=lambda each: each.dispatch.grid.threads[0] == each.threads)
-        }
+        shapes = self._shapes(dense)
+        self._logs = self._writers.keys() - self.sums - self._strides.keys()
         surveys = {stage: self._survey(stage, *shapes[stage]) for stage in dense}
         self.fields = self._fields(surveys, shapes)
         self.dense = {stage: self._dense(stage, *shapes[stage], surveys[stage]) for stage in dense}
         few = [stage for stage in stages if stage not in self.dense]
         self.shared = self._shared(few)  # the fields that one thread may write and another use
         sparse = SparseStages(self.shared, self._writers.keys() - self.sums, surveyor.walk, self._blocked)
+        for each in self.dense.values():
+            sparse.add_logs(each.stage, each.logged, each.cells_of)
         self.sparse: dict[Stage, Sparse] = sparse.analyse(few)
         self.most_steps = sparse.most_steps
         self._check_live_outputs(surveys)
@@ -97,7 +105,7 @@ class Stencil:
     def _written_sites(self, stage: Stage) -> Iterator[tuple[int, Window]]:
         for number, site in enumerate(stage.footprint.sites):
             for window in stage.windows_at(number) if site.role != Role.IMPLIED else ():
-                if window in self._writers and window not in self.sums:
+                if window in self._writers and window not in self.sums and window not in self._logs:
                     yield number, window
 
     def _summed(self) -> set[Window]:
@@ -122,6 +130,10 @@ class Stencil:
                     raise self._blocked(
                         stage, "reaches '{}' through a pointer that cannot be followed", number, window
                     )
+                if window.memory.nbytes > _MAX_BYTES:
+                    raise self._blocked(
+                        stage, "uses '{}', which is too large for 32-bit offsets", number, window
+                    )
                 if site.atomic in ("used", "xchg"):
                     raise self._blocked(stage, "depends on the order of atomics on '{}'", number, window)
                 if site.is_wild and stage in dense:
@@ -129,21 +141,29 @@ class Stencil:
                         stage, "has an address in '{}' that depends on loaded data", number, window
                     )
 
-    def _shape(self, stage: Stage) -> tuple[Size, Size]:
-        """Its `sides` and its `axes`. Notes the strides of what it touches."""
-        sides, sites = (
-            stage.dispatch.grid.threads,
-            {window: site for site, window in self._written_sites(stage)},
-        )
-        if sides[0] == stage.threads:
-            known = next(
-                (self._strides[each] for each in sites if each in self._strides),
-                next(iter(self._strides.values()), None),
-            )
-            sides = (
-                _as_rows(stage.threads, known) if known else self._surveyor.rows_of_flat_grid(stage, sites)
-            )
-        found, axes = self._surveyor.strides(stage, sides), None
+    def _shapes(self, dense: Sequence[Stage]) -> dict[Stage, tuple[Size, Size]]:
+        """The `sides` and the `axes` of each. Notes the strides of what they touch."""
+        flat = [stage for stage in dense if stage.dispatch.grid.threads[0] == stage.threads]
+        sides = {stage: stage.dispatch.grid.threads for stage in dense if stage not in flat}
+        axes = {stage: self._axes(stage, own) for stage, own in sides.items()}
+        for stage in flat:
+            own = (self._strides.get(window) for _, window in self._written_sites(stage))
+            if known := next(filter(None, chain(own, self._strides.values())), None):
+                rows = [outer // inner for inner, outer in pairwise(known) if outer]
+            else:
+                rows = self._guesser.rows_in_memory(flat, self._writers)
+            sides[stage] = self._guesser.sides_of_flat_grid(stage, rows)
+            axes[stage] = self._axes(stage, sides[stage])
+        # One whose threads nearly all do nothing, such as a boundary on the whole grid, is taken to be like the others.
+        spans = {stage: tuple(side > 1 for side in own) for stage, own in sides.items()}
+        usual = {spans[stage]: own for stage, own in axes.items() if own}
+        for stage in (each for each in dense if spans[each] not in usual):
+            raise self._blocked(stage, "has no cells of its own in what the stencil writes")
+        return {stage: (sides[stage], axes[stage] or usual[spans[stage]]) for stage in dense}
+
+    def _axes(self, stage: Stage, sides: Size) -> Size | None:
+        sites = {window: site for site, window in self._written_sites(stage)}
+        found, axes = self._guesser.strides(stage, sides), None
         for window in (each for each in sites if each in found):
             axes = axes or as_size(
                 sorted(range(3), key=lambda axis: (found[window][axis] == 0, found[window][axis]))
@@ -164,14 +184,9 @@ class Stencil:
                     sites[window],
                     window,
                 )
-        if axes is None:
-            raise self._blocked(stage, "has no cells of its own in what the stencil writes")
-        return sides, axes
+        return axes
 
     def _survey(self, stage: Stage, sides: Size, axes: Size) -> Survey:
-        for site, window in self._written_sites(stage):
-            if window not in self._strides:
-                raise self._blocked(stage, "does not step through '{}' as a stencil does", site, window)
         in_grid = {
             window: as_size(strides[axes.index(axis)] for axis in range(3))
             for window, strides in self._strides.items()
@@ -245,6 +260,10 @@ class Stencil:
         if not offsets:
             raise self._blocked(stage, "has no cells of its own in what the stencil writes")
         box = hull(each.box for each in dense.all_reaches())
+        dense.logged = self._logged(stage)
+        if len(dense.logged):
+            cells = dense.cells_of(dense.logged["thread"])
+            box = hull([box, Box(as_size(cells.min(0)), as_size(cells.max(0)))])
         if stage.writes & self.sums:  # its other threads may only add
             box = Box((0, 0, 0), as_size(sides[axis] - 1 for axis in axes))
         dense.shift = shift = as_size(
@@ -259,6 +278,23 @@ class Stencil:
             for site, own in dense.reaches.items()
         }
         return dense
+
+    def _logged(self, stage: Stage) -> NDArray[Any]:
+        """A dense stage's writes to logs, such as those of a probe or of one row of receivers."""
+        sites = stage.footprint.sites
+        own = [number for number in range(len(sites)) if self._logs.intersection(stage.windows_at(number))]
+        if not own:
+            return np.empty(0, ACCESS)
+        odd = [number for number in own if not sites[number].writes or sites[number].role != Role.MADE]
+        try:
+            listed = None if odd else self._surveyor.walk.listed_at(stage, own, MAX_THREADS)
+        except Blocked as blocked:
+            raise Blocked(blocked.obstacle, self._stages.index(stage)) from None
+        if listed is None:
+            site = (odd or own)[0]
+            window = next(each for each in stage.windows_at(site) if each in self._logs)
+            raise self._blocked(stage, "does not step through '{}' as a stencil does", site, window)
+        return listed
 
     def _shared(self, few: Sequence[Stage]) -> list[Field]:
         """The others are outputs: nothing reads them, and each of their cells is written from one place."""
@@ -319,8 +355,3 @@ class Stencil:
                     stage,
                     f"reaches {max(map(abs, short))} cells from its own, which is too far for a stencil",
                 )
-
-
-def _as_rows(threads: int, strides: Size) -> Size:
-    sides = [outer // inner for inner, outer in pairwise(strides) if outer]
-    return as_size([*sides, ceil_div(threads, prod(sides)), 1, 1][:3])

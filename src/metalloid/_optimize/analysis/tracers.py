@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -129,3 +129,12 @@ class Walk:
         """For a few threads, numbered along x first."""
         parts = [self._room[: self._list.count].copy() for _ in self.lists(stage, begin, end)]
         return np.concatenate(parts) if parts else np.empty(0, ACCESS)
+
+    def listed_at(self, stage: Stage, sites: Sequence[int], most: int) -> NDArray[Any] | None:
+        """The accesses of all its threads at these sites. None if there are more than `most`."""
+        is_wanted, found = np.isin(np.arange(len(stage.footprint.sites)), sites), np.empty(0, ACCESS)
+        for _ in self.lists(stage, 0, stage.threads):
+            part = self._room[: self._list.count]
+            if len(found := np.concatenate([found, part[is_wanted[part["site"]]]])) > most:
+                return None
+        return found

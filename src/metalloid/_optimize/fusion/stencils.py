@@ -197,12 +197,16 @@ class TileWriter:
             for fields in sparse.fields.values()
             for each in fields
         }
-        rims = [each for each in kept if kept[each] != each.box and each not in sampled]
-        in_full = [each for each in self._stencil.shared if each not in kept or each in sampled]
+        rims = [each for each in kept if each not in sampled]
+        in_full = [each for each in self._stencil.shared if each not in rims]
         if self._rows < _LONG_COLUMN:
-            return self._load_fields(in_full + rims)
+            return self._load_fields(in_full + [each for each in rims if kept[each] != each.box])
         self._load_fields(in_full)
-        with code.when(code.negated(code.all(*(self._holds_column(kept[each]) for each in rims)))):
+        # So does a column that runs whole, near the tile's ends.
+        (low, high), span = self._per_pass[:, self._along].tolist(), (self._rows - 1) * self._step
+        end = max(self._tile[self._along] - high - span, low)
+        is_written = [self._holds_column(kept[each]) for each in rims if kept[each] != each.box]
+        with code.when(code.negated(code.all(code.within(self._local[self._along], low, end), *is_written))):
             self._load_fields(rims)
 
     def _load_fields(self, fields: Sequence[Field]) -> None:
@@ -321,7 +325,9 @@ class TileWriter:
         footprint, shared = dense.stage.footprint, self._stencil.shared
         written = [each for each in dense.all_reaches(writes=True) if each.field in shared]
         far = {each.field for each in dense.all_reaches() if any(each.offset)}
-        steers = flow_of(footprint).steering & dense.reaches.keys()
+        windows, sites = {each.window for each in shared}, range(len(footprint.sites))
+        loaded = {site for site in sites if windows.intersection(dense.stage.windows_at(site))}
+        steers = flow_of(footprint).steering & loaded
         return not (steers or footprint.facts.has_local_memory or far & {each.field for each in written})
 
     def _run_sparse(self, call: Call, arguments: Value) -> None:

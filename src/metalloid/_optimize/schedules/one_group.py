@@ -4,18 +4,19 @@ No addresses need be known, since nothing runs beside that group.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
 from metalloid._backends.base import MergeLimits
 from metalloid._backends.commands import Scratch
-from metalloid._optimize.analysis.dependences import constant_clash
 from metalloid._optimize.analysis.stages import Stage, Window
 from metalloid._optimize.tasks import Task
 from metalloid._util import align_up
 
-from .tiles import link_obstacle
+from .tiles import count_linkable
 
 _SIMD_WIDTH = 32
 _MAX_LOOPING_THREADS = 128  # that a unit runs as soon as several units would
@@ -66,31 +67,17 @@ def find(tasks: Sequence[Task], start: int, merging: MergeLimits, turns: int) ->
 
 
 def _count_small(tasks: Sequence[Task], start: int, merging: MergeLimits) -> int:
-    home, seen = tasks[start], set[Task]()
-    constant, writes, groups = frozenset[Window](), frozenset[Window](), set[int]()
-    for index in range(start, len(tasks)):
-        if (task := tasks[index]) in seen:
-            continue
-        if not is_small(task, merging):
-            return index - start
-        seen.add(task)
-        if (
-            merging.form == "source"
-        ):  # where the threads beyond a kernel's own group could not pass its barriers
-            stage = task.stage
-            groups |= {prod(stage.dispatch.grid.group)} if stage.footprint.facts.needs_group else set()
-            if (
-                len(groups) > 1
-                or link_obstacle(home, task, merging)
-                or constant_clash(constant, writes, stage)
-            ):
-                return index - start
-            constant, writes, home = (
-                constant | stage.constant,
-                writes | stage.writes,
-                task if home.is_transfer else home,
-            )
-    return len(tasks) - start
+    def small() -> Iterator[Task]:
+        groups, is_fit = set[int](), cache(partial(is_small, merging=merging))
+        for task in takewhile(is_fit, map(tasks.__getitem__, range(start, len(tasks)))):
+            # In Metal source, the threads beyond a kernel's own group could not pass its barriers.
+            if merging.form == "source" and task.stage.footprint.facts.needs_group:
+                groups.add(prod(task.stage.dispatch.grid.group))
+            if len(groups) > 1:
+                return
+            yield task
+
+    return count_linkable(small(), merging)[0]
 
 
 def schedule(tasks: Sequence[Task], merging: MergeLimits) -> OneGroup:

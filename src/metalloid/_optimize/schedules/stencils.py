@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from metalloid._backends.base import MergeLimits
 from metalloid._backends.commands import Advance, Value
+from metalloid._optimize.analysis.guesses import Guesser
 from metalloid._optimize.analysis.residuals import Surveyor
 from metalloid._optimize.analysis.stages import Stage
 from metalloid._optimize.analysis.stencils import MIN_CELLS, Stencil
@@ -18,7 +19,7 @@ from metalloid._optimize.tasks import Task, periods
 
 from . import overlapped, wavefront
 from .overlapped import LAUNCH, Overlapped
-from .tiles import link_obstacle
+from .tiles import count_linkable
 from .wavefront import Waves
 
 _LOOKS = (32, 1024)  # distinct stages: the second only if the first all belong
@@ -38,6 +39,7 @@ class Found(NamedTuple):
 class StencilFinder:
     def __init__(self, surveyor: Surveyor, merging: MergeLimits, choices: Choices) -> None:
         self._surveyor, self._merging, self._choices = surveyor, merging, choices
+        self._guesser = Guesser(surveyor.walk)
         self._stencils: dict[tuple[Stage, ...], Stencil | tuple[Obstacle, int]] = {}
 
     def find(self, tasks: Sequence[Task], start: int, turns: int) -> Found:
@@ -56,6 +58,7 @@ class StencilFinder:
             not is_stencil and len(set(tasks[start : start + _LOOKS[0]])) > 2
         ):  # nobody would expect it to be tiled
             obstacles = []
+        refusals: list[Obstacle] = []  # of the most promising reading
         for period, count, is_unrolled in (
             self._readings(own, is_all=turns > 1 and length == len(tasks)) if length else ()
         ):
@@ -76,12 +79,13 @@ class StencilFinder:
                     stencil, taken, period, total, is_unrolled
                 )
             except Blocked as blocked:
-                found, obstacles = None, [blocked.obstacle]
+                found, refusals = None, refusals or [blocked.obstacle] * is_stencil
             best = found if found and found.saving > best.saving else best
+        obstacles += [] if best.length else refusals
         return best._replace(obstacles=_worded(obstacles) if best.length in (0, length) else [])
 
     def _is_worth_a_look(self, tasks: Sequence[Task]) -> bool:
-        stages = [task.stage for task in takewhile(lambda task: isinstance(task.found, Stage), tasks)]
+        stages = [task.stage for task in _stages_ahead(tasks)]
         if self._choices.stencils is False or all(stage.threads < MIN_CELLS for stage in stages[:4]):
             return False
         if self._choices.stencils or self._merging.form == "ir":
@@ -94,7 +98,7 @@ class StencilFinder:
     def _stencil(self, stages: tuple[Stage, ...]) -> Stencil | tuple[Obstacle, int]:
         if stages not in self._stencils:
             try:
-                self._stencils[stages] = Stencil(stages, self._surveyor)
+                self._stencils[stages] = Stencil(stages, self._surveyor, self._guesser)
             except Blocked as blocked:
                 self._stencils[stages] = blocked.obstacle, blocked.culprit
         return self._stencils[stages]
@@ -103,16 +107,13 @@ class StencilFinder:
         obstacle, length = None, 0
         for look in _LOOKS:
             firsts: dict[Stage, int] = {}
-            ahead = islice(tasks, start, start + 2 * look if look == _LOOKS[0] else None)
-            length = 0
-            for at, task in enumerate(ahead):
-                is_fit = isinstance(task.found, Stage) and not link_obstacle(
-                    tasks[start], task, self._merging
-                )
-                if not is_fit or (task.stage not in firsts and len(firsts) == look):
+            ahead = _stages_ahead(tasks[start : start + 2 * look if look == _LOOKS[0] else None])
+            length, obstacle = count_linkable(ahead, self._merging)
+            for at, task in enumerate(tasks[start : start + length]):
+                if task.stage not in firsts and len(firsts) == look:
+                    length, obstacle = at, None
                     break
                 firsts.setdefault(task.stage, at)
-                length = at + 1
             stages = tuple(firsts)
             while stages and not isinstance(found := self._stencil(stages), Stencil):
                 obstacle, culprit = found
@@ -160,10 +161,10 @@ class StencilFinder:
             else ()
         )
         if not (shapes := list(islice(ranked, self._choices.shape + 1))):
-            return None
+            raise Blocked(body[0].obstacle("starts steps that are too large for any tile on the chip"))
         plain, shape = total * overlapped.plain_time(body, merging), shapes[-1]
         if shapes[0].time > _GAIN * plain and not self._choices.stencils:
-            return None
+            raise Blocked(body[0].obstacle("is expected to gain nothing. graph.tune() would try it"))
         saving = plain - shapes[0].time * (not self._choices.stencils)
         if not is_unrolled:
             return Found(
@@ -198,6 +199,10 @@ class StencilFinder:
             if passes
             else None
         )
+
+
+def _stages_ahead(tasks: Sequence[Task]) -> Iterator[Task]:
+    return takewhile(lambda task: isinstance(task.found, Stage), tasks)
 
 
 def _outline(task: Task) -> Hashable:

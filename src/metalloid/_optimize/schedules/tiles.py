@@ -1,13 +1,13 @@
 """Finds the longest run of tasks whose threads can be cut into tiles that share nothing which is written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from metalloid._backends.base import MergeLimits
 from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.toolchain import cache
-from metalloid._optimize.analysis.dependences import Dependences
+from metalloid._optimize.analysis.dependences import Dependences, constant_clash
 from metalloid._optimize.analysis.stages import Stage, Window
 from metalloid._optimize.analysis.tracers import Walk
 from metalloid._optimize.obstacles import Obstacle
@@ -46,6 +46,19 @@ def link_obstacle(first: Task, task: Task, merging: MergeLimits) -> Obstacle | N
     }:
         return task.stage.obstacle(f"has other function constants than {theirs.name}")
     return None
+
+
+def count_linkable(tasks: Iterable[Task], merging: MergeLimits) -> tuple[int, Obstacle | None]:
+    """How many of these stages, from the first on, can be in one launch in this form, and why no more."""
+    home, constant, writes, count = None, frozenset[Window](), frozenset[Window](), 0
+    for task in tasks:
+        if merging.form == "source":
+            home, stage = task if not home or home.is_transfer else home, task.stage
+            if obstacle := link_obstacle(home, task, merging) or constant_clash(constant, writes, stage):
+                return count, obstacle
+            constant, writes = constant | stage.constant, writes | stage.writes
+        count += 1
+    return count, None
 
 
 class TileFinder:
