@@ -4,17 +4,19 @@ import statistics
 from functools import partial
 
 from harness import Contestant, Row, against_best, benchmark, fastest, time_rounds
-from solvers import SUITE, Heat
+from solvers import SUITE, Heat, ShallowWater
 from solvers.hosts import Recorded, check
 
 import metalloid as mt
 
 LARGE_HEAT = Heat(4096, 48)
+WATERS = ShallowWater(), ShallowWater(1536, 1024, 40)
 ON_GPU = {
     Heat(256, 1000): 2.3,
     Heat(1024, 1000): 1.5,
     LARGE_HEAT: 2.3,
     **dict(zip(SUITE, (2.0, 1.4, 1.5, 2.5, 2.0, 2.0, 1.4), strict=True)),
+    **dict.fromkeys(WATERS, 1.0),
 }
 
 
@@ -64,6 +66,9 @@ def suite_against_numba(settings):
 
 
 benchmark("cpu", "large-heat")(partial(_race, solver=LARGE_HEAT, make_peers=_numba, target=1.6))
+for solver in WATERS:
+    name = f"numba-{solver.name.replace(' ', '-')}"
+    benchmark("cpu", name)(partial(_race, solver=solver, make_peers=_numba, target=0.7))
 for solver, target in ON_GPU.items():
     name = f"solver-{solver.name.replace(' ', '-')}"
     benchmark("gpu", name)(partial(_race, solver=solver, make_peers=_cupy, target=target))

@@ -349,6 +349,52 @@ def discs(solver, jit):
     return lambda: [run(start.copy(), solver.side, solver.steps, f4(solver.stiffness), f4(solver.dt))]
 
 
+def basin(solver, jit):
+    """With a plane for each quantity, a rim of mirror cells, and each face's flux found once."""
+
+    @numba.njit(inline="always", error_model="numpy", fastmath=True)
+    def faces(out, h, along, aside, dye, h2, along2, aside2, dye2, gravity):
+        mass, push, drag, colour = out
+        for x in range(len(mass)):
+            u, u2 = along[x] / h[x], along2[x] / h2[x]
+            speed = max(abs(u) + np.sqrt(gravity * h[x]), abs(u2) + np.sqrt(gravity * h2[x]))
+            pressure = f4(0.5) * gravity * (h[x] * h[x] + h2[x] * h2[x])
+            mass[x] = along[x] + along2[x] - speed * (h2[x] - h[x])
+            push[x] = along[x] * u + along2[x] * u2 + pressure - speed * (along2[x] - along[x])
+            drag[x] = aside[x] * u + aside2[x] * u2 - speed * (aside2[x] - aside[x])
+            colour[x] = dye[x] * u + dye2[x] * u2 - speed * (dye2[x] - dye[x])
+
+    @jit
+    def run(q, steps, gravity, rate):
+        height, width = q.shape[1] - 2, q.shape[2] - 2
+        across, down = np.empty((4, height, width + 1), f4), np.empty((4, height + 1, width), f4)
+        h, mx, my, dye = q[0], q[1], q[2], q[3]
+        for _ in range(steps):
+            for k in range(4):
+                sign_x, sign_y = f4(-1 if k == 1 else 1), f4(-1 if k == 2 else 1)
+                for y in range(1, height + 1):
+                    q[k, y, 0], q[k, y, -1] = sign_x * q[k, y, 1], sign_x * q[k, y, -2]
+                for x in range(1, width + 1):
+                    q[k, 0, x], q[k, -1, x] = sign_y * q[k, 1, x], sign_y * q[k, -2, x]
+            for y in prange(height + 1):
+                z = y + 1
+                out = down[0, y], down[2, y], down[1, y], down[3, y]
+                a, b, c, d = h[z, 1:], mx[z, 1:], my[z, 1:], dye[z, 1:]
+                faces(out, h[y, 1:], my[y, 1:], mx[y, 1:], dye[y, 1:], a, c, b, d, gravity)
+                if y < height:
+                    out = across[0, y], across[1, y], across[2, y], across[3, y]
+                    faces(out, h[z], mx[z], my[z], dye[z], a, b, c, d, gravity)
+            for y in prange(height):
+                for k in range(4):
+                    row, sides, top, bottom = q[k, y + 1, 1:], across[k, y], down[k, y], down[k, y + 1]
+                    for x in range(width):
+                        row[x] -= f4(0.5) * rate * (sides[x + 1] - sides[x] + bottom[x] - top[x])
+        return q[:, 1:-1, 1:-1].transpose(1, 2, 0)
+
+    start = np.ascontiguousarray(np.pad(solver.start().transpose(2, 0, 1), ((0, 0), (1, 1), (1, 1))))
+    return lambda: [run(start.copy(), solver.steps, solver.gravity, solver.rate)]
+
+
 _PEERS = {
     solvers.Heat: heat,
     solvers.Waves: waves,
@@ -358,6 +404,7 @@ _PEERS = {
     solvers.Boltzmann: lattice,
     solvers.Reaction: gray_scott,
     solvers.Particles: discs,
+    solvers.ShallowWater: basin,
 }
 
 

@@ -12,6 +12,7 @@ from .heat import Heat
 from .multigrid import Multigrid
 from .particles import Particles
 from .reaction import Reaction
+from .shallow_water import ShallowWater
 from .waves import Waves
 
 SUITE = (Waves(), Elastic(), ConjugateGradients(), Multigrid(), Boltzmann(), Reaction(), Particles())
@@ -25,5 +26,6 @@ __all__ = [
     "Multigrid",
     "Particles",
     "Reaction",
+    "ShallowWater",
     "Waves",
 ]

@@ -28,7 +28,7 @@ class ShallowWater:
     def job(self, host):
         lib, grid = host.lib, (self.width, self.height)
         start, water, spare = (host.array(self.start()) for _ in range(3))
-        basin = np.array((grid, self.gravity, self.rate), BASIN)[()]
+        basin = np.array((grid, self.gravity, self.rate), BASIN)
 
         def two_steps():
             lib.flow(spare, water, basin, threads=grid)

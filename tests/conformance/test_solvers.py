@@ -17,6 +17,7 @@ SMALL = (
     solvers.Boltzmann(width=37, height=20, steps=20),
     solvers.Reaction(n=40, frames=2, steps_per_frame=4),
     solvers.Particles(side=16, steps=4),
+    solvers.ShallowWater(width=37, height=20, steps=20),
     solvers.Heat(n=37, steps=20),
 )
 

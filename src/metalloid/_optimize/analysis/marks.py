@@ -69,11 +69,15 @@ def same_pointer(call: Instruction, pointer: str) -> str:
 def mark_accesses(build: MarkedBuild) -> None:
     module, function = build.module, build.module.functions[THREAD]
     pointers, used = Pointers(function), {name for each in function for name in each.uses}
-    choices = Choices(function, pointers)
+
+    def is_shared(pointer: str) -> bool:
+        return not all(_is_private(pointers, origin) for origin in pointers.origins(pointer))
+
+    choices = Choices(function, pointers, lambda each: each.opcode == "load" and is_shared(each.pointer))
     marks: dict[tuple[str, int], list[str]] = defaultdict(list)
     replaced: dict[tuple[str, int], Instruction] = {}
     for access in accesses(function, module):
-        if all(_is_private(pointers, origin) for origin in pointers.origins(access.pointer)):
+        if not is_shared(access.pointer):
             continue
         instruction, place = access.instruction, (access.block.label, access.index)
         atomic = "" if access.kind != "atomic" else instruction.result not in used and instruction.predicate
