@@ -34,9 +34,11 @@ KERNEL(roomy) {
     a[i] = local[a[i] + 200000];
 }
 
+// On arm64 only a function that calls another keeps its return address on the stack, where an overrun can reach it.
 KERNEL(smashes_stack) {
     volatile int local[4];
     for (long k = 0; k < bad * 1000; k++) local[k] = -1;
+    a[i] = depth(a, bad);
 }
 
 KERNEL(past_threadgroup) {
