@@ -100,15 +100,19 @@ if os.fork():
     [
         'printf("at %u: %f\\n", i, x[i])',
         'std::printf("at %u: %f", i,\n x[i])',
+        'metal::printf("at %u: %f", i, x[i])',
         'fprintf(stderr, "at %u: %f", i, x[i])',
     ],
 )
 def test_the_error_for_printf_shows_the_call_to_write(cpu, call):
-    kernel = "kernel void k(device float* x, uint i [[thread_position_in_grid]]) {{ {}; }}"
+    kernel = """#include <metal_stdlib>
+        using namespace metal;
+        kernel void k(device float* x, uint i [[thread_position_in_grid]]) {{ {}; }}"""
     instead = 'metal::os_log_default.log("at %u: %f", i, x[i])'
     with pytest.raises(mt.CompileError, match=r"Metal has no f?printf") as caught:
         cpu.compile(kernel.format(call))
     assert f"#include <metal_logging> and write {instead}\n" in str(caught.value)
+    assert str(caught.value).count("error:") == 1
 
 
 def test_so_does_the_error_for_stdio(cpu):

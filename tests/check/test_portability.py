@@ -40,6 +40,9 @@ constexpr int loose_size = 4;  // Write 'constant' before its type
 static int counter;  // 'counter' is at program scope
 float3 up(0, 1, 0);  // 'up' is at program scope
 constant float* second = table;  // after the *
+struct Limits { float low; } limits = {1};  // 'limits' is at program scope
+constant struct { float high; } fixed_limits = {1};
+typedef struct { float low; } Named;
 namespace inner { const int deep[2] = {1, 2}; }  // 'deep' is at program scope
 
 float declared(float);

@@ -39,6 +39,9 @@ kernel void layers(texture2d_array<float> in, texture2d_array<float, access::wri
     c += in.sample(sampler(), float2(0), by.y);  // sample
     out.write(c, p.xy, p.z);
 }
+kernel void row_layers(texture1d_array<float> in, device float* out, constant uint2& layer, uint i GRID) {
+    out[i] = in.read(i, layer.x).x + in.sample(sampler(), 0.5f, layer.y).x;  // row
+}
 kernel void matrix(device float* out, constant uint& barrier, uint local LOCAL) {
     threadgroup float tile[64];
     for (uint k = local; k < 64; k += 32 + 32 * (barrier == 3)) tile[k] = k;
@@ -116,6 +119,15 @@ def test_a_layer_past_the_end(lib, check):
     check.found("out-of-bounds", "samples layer 3", at="sample")
     lib.layers(source, target, (0, 0), threads=(6, 5, 4))
     assert sorted(finding.message.split()[4] for finding in check.dev.findings) == ["reads", "writes"]
+
+
+def test_a_layer_past_the_end_of_an_array_of_rows(lib, check):
+    rows, out = check.dev.texture(shape=(3, 6), format="r32float", kind="1d_array"), check.dev.zeros(8)
+    lib.row_layers(rows, out, (2, 2), threads=8)
+    check.silent()
+    for layers, verb in ((3, 0), "reads"), ((0, 3), "samples"):
+        lib.row_layers(rows, out, layers, threads=8)
+        check.found("out-of-bounds", f"{verb} layer 3 of 'in', which has only 3 layers", at="row")
 
 
 def test_loading_a_matrix_is_no_barrier(lib, check):

@@ -20,7 +20,8 @@ kernel void wide(const device float* in, device float* out, constant uint2& row_
     out[0] = in[start];  // indexed
 }
 kernel void wide_signed(const device float* in, device float* out, constant int2& row_and_pitch) {
-    out[0] = in[row_and_pitch.x * row_and_pitch.y];
+    int start = row_and_pitch.x * row_and_pitch.y;
+    out[0] = in[start + 1];
 }
 kernel void tiles(device float* out, constant int& n, uint tile GRID) {
     short left = short(n - tile * 16);  // left
@@ -91,7 +92,9 @@ def test_an_index_that_wraps(lib, check):
 def test_a_signed_overflow_is_not_told_to_clamp(lib, check):
     lib.wide_signed(check.dev.zeros(8), check.dev.zeros(1), (50_000, 50_000), threads=1)
     overflow, outside = check.dev.findings
-    assert "2500000000 and does not fit a signed integer of 32 bits" in overflow.message
+    assert (
+        "50000 * 50000, which is 2500000000 and does not fit a signed integer of 32 bits" in overflow.message
+    )
     assert outside.kind == "out-of-bounds" and "overflowed" in outside.message
     assert "clamp it" not in outside.message and "clamp the index" not in outside.message
 

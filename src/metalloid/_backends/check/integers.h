@@ -16,6 +16,12 @@ INLINE bool is_broken(long value, ulong tag, uint bits) {
     return tag && exact_value(tag) != in_48_bits(value) && exact_value(tag) != in_48_bits(as_unsigned(value, bits));
 }
 
+// A signed operation's result is wrong even if it would be right as unsigned. `values[2]` says that it was one.
+INLINE bool has_overflowed(long value, ulong tag, uint bits) {
+    if (!tag || exact_value(tag) == in_48_bits(value)) return false;
+    return is_broken(value, tag, bits) || operands_of(ushort(tag), running.index).values[2];
+}
+
 // The operands are sign-extended. Either has a tag, or the result may not fit.
 static ulong on_integer(uint bits, long a, long b, ulong tag_a, ulong tag_b) {
     const IntegerSite site = {bits};
@@ -38,10 +44,10 @@ static ulong on_integer(uint bits, long a, long b, ulong tag_a, ulong tag_b) {
     const uint spare = 64 - site.bits_of_result();
     const long actual = long(site.apply(a, b) << spare) >> spare;
     if (in_48_bits(exact) == in_48_bits(actual) && (actual >= 0 || site.is_signed() || !spare)) return 0;
-    if (is_broken(a, tag_a, width)) return ulong(exact) << 16 | ushort(tag_a);
-    if (is_broken(b, tag_b, width)) return ulong(exact) << 16 | ushort(tag_b);
+    if (has_overflowed(a, tag_a, width)) return ulong(exact) << 16 | ushort(tag_a);
+    if (has_overflowed(b, tag_b, width)) return ulong(exact) << 16 | ushort(tag_b);
     if (!spare) return ulong(exact) << 16 | ushort(tag_a ? tag_a : tag_b);
-    operands_of(site.operation(), running.index) = {left, right};
+    operands_of(site.operation(), running.index) = {left, right, site.is_signed()};
     return ulong(exact) << 16 | site.operation();
 }
 

@@ -104,13 +104,19 @@ def compile_error(messages: str, tokens: Tokens, rendering: Rendering, source: S
     locator = Locator(tokens, source)
     errors = _errors(messages, source)
     reports: dict[Location, list[str]] = {}  # one for each place: later errors there follow from the first
+    printers: set[int] = set()  # after one, clang tries a like name, such as rint, and complains of that
     for error in errors:
         trail = _trail(error, rendering, locator)
         if not trail or (location := locator.locate(trail[0][0])) in reports:
             continue
+        if (printer := _printer_at(tokens, trail[0][0])) in printers:
+            continue
         if len(reports) == _MAX_ERRORS:
             break
-        message = _instead_of_printf(error, tokens, trail[0][0]) or explain(error.message, error.reasons)
+        message = explain(error.message, error.reasons)
+        if printer is not None and _UNDECLARED.match(error.message):
+            printers.add(printer)
+            message = _instead_of_printf(tokens, printer)
         reports[location] = [_describe(location, "error", message, source)]
         notes = [(token, note) for token, note in trail[1:] if _USEFUL_NOTE.match(note.message)]
         for token, note in notes[-_MAX_NOTES:]:
@@ -122,11 +128,14 @@ def compile_error(messages: str, tokens: Tokens, rendering: Rendering, source: S
     return CompileError("\n".join(line for report in reports.values() for line in report))
 
 
-def _instead_of_printf(error: Diagnostic, tokens: Tokens, token: int) -> str | None:
+def _printer_at(tokens: Tokens, token: int) -> int | None:
+    """The name of printf or the like, if the token starts a call of it or is its stream."""
+    name = token + {"std": 2, "metal": 2, "stdout": -2, "stderr": -2}.get(tokens[token], 0)
+    return name if tokens[name] in _PRINTERS and tokens[name + 1] == "(" else None
+
+
+def _instead_of_printf(tokens: Tokens, name: int) -> str:
     """The user's own call, as Metal has it."""
-    name = token + {"std": 2, "stdout": -2, "stderr": -2}.get(tokens[token], 0)
-    if tokens[name] not in _PRINTERS or tokens[name + 1] != "(" or not _UNDECLARED.match(error.message):
-        return None
     start = tokens.find(name + 2, (",",)) + 1 if tokens[name] == "fprintf" else name + 2
     listed = range(start, tokens.after(name + 1) - 1)
     arguments = "".join(" " * bool(tokens.gaps[at]) + tokens[at] for at in listed).strip()

@@ -143,10 +143,15 @@ def _variable_outside_constant(tokens: Tokens, place: Place, end: int, types: _T
         start += 2
     while tokens[start] == "template" and tokens[start + 1] == "<":
         start = tokens.after_angles(start + 1) or end
-    name = declarations.name_of(tokens, start)
+    head: list[str] = []
+    brace = tokens.find(start, ("{", "(", "=", ";"))
+    if tokens[brace] == "{" and not CLASS_KEYS.isdisjoint(tokens.texts[start:brace]):  # `struct {...} name`
+        head = [word for word in tokens.texts[start:brace] if word not in CLASS_KEYS]
+        start = tokens.after(brace) - 1
+    name = declarations.name_of(tokens, start + (tokens[start] == "}"))
     if name is None or not start < name < end or tokens[name] == "operator" or tokens[name - 1] == "~":
         return None
-    head, following = tokens.texts[start:name], tokens.after_name(name)
+    head, following = head + tokens.texts[start:name], tokens.after_name(name)
     if not _NO_VARIABLE.isdisjoint(head) or "sampler" in head or "&" in head:
         return None
     if place.scope.kind is Kind.CLASS and "static" not in head:

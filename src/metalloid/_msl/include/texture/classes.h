@@ -141,8 +141,9 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
     __MT_FUNC void __mt_watch(location at, uint use) const {
         if (__mt_holds(at)) watched::index(at.x), watched::index(at.y), watched::index(at.z);
         if constexpr (Layered) {
-            const image& own = *__mt_image;
-            if (__mt_holds({at.x, at.y, 0}) & (at.z >= own.depth)) watched::layer(own.data, at.z, own.depth, use);
+            const uint layer = Axes == 1 ? at.y : at.z, layers = get_array_size();
+            const bool is_in_a_layer = __mt_holds({at.x, Axes == 1 ? 0 : at.y, 0});
+            if (is_in_a_layer & (layer >= layers)) watched::layer(__mt_image->data, layer, layers, use);
         }
     }
 
@@ -202,7 +203,7 @@ template <class T, access Access, int Axes, bool Layered> struct texture {
 
     __MT_FUNC auto __mt_footprint(sampler s, triple<float> at, uint layer, triple<int> offset, bool linear) const {
         static_assert(Access == access::sample, "to sample this texture, declare it access::sample");
-        if constexpr (Layered) __mt_watch({0, 0, layer}, watched::samples);
+        if constexpr (Layered) __mt_watch({0, Axes == 1 ? layer : 0, Axes == 2 ? layer : 0}, watched::samples);
         if constexpr (Layered) layer = layer < get_array_size() ? layer : get_array_size() - 1;
         return footprint<__mt_wide, Axes>(__mt_described(), s.__mt_state, at.along, offset.along, layer, linear);
     }
