@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 from metalloid._backends.base import Backend, Memory
@@ -21,8 +23,23 @@ class Choices(NamedTuple):
     side_by_side: bool = True
 
 
+_imposed = ContextVar[Choices | None]("imposed", default=None)
+
+
+@contextmanager
+def imposed(choices: Choices) -> Iterator[None]:
+    """On the graphs that are recorded inside, so that the self-test reaches a plan whether or not it is the fastest."""
+    token = _imposed.set(choices)
+    try:
+        yield
+    finally:
+        _imposed.reset(token)
+
+
 def tuned_choices(commands: Sequence[Command], backend: Backend) -> Choices:
     """Those that tuning has kept for such a graph on this device, or else the defaults."""
+    if choices := _imposed.get():
+        return choices
     found = cache.contains("tuned", [backend.description]) and cache.recall("tuned", _key(commands, backend))
     return Choices(*json.loads(found)) if found else Choices()
 

@@ -1,9 +1,11 @@
 """`metalloid selftest`: runs small jobs on a device, compares them with NumPy, and prints a report fit to send us.
 
-`cases.py` has the jobs, and `speed.py` the timings. To add one, write a function there under its decorator.
+`cases.py`, `plans.py` and `tools.py` have the jobs, and `speed.py` the timings. To add one, write a function under its
+decorator.
 """
 
 import argparse
+import re
 import textwrap
 from collections.abc import Callable
 from functools import cache
@@ -16,11 +18,13 @@ import metalloid as mt
 from metalloid._cli import info, options
 from metalloid._profiling.units import duration
 
+from . import plans, tools  # noqa: F401, since importing them adds their cases
 from .cases import CASES, Case, Result, Unavailable
 from .speed import TIMINGS, Timing
 
 _Loader: TypeAlias = Callable[[str], mt.Library]
 _SECONDS = 0.3  # for each timing
+_FELL_BACK = re.compile(r"Not merged, since (the device refused|planning failed)|does not compile")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,14 +40,17 @@ def run(arguments: argparse.Namespace) -> int:
     info.print_device(dev)
     load = cache(lambda source: dev.load(Path(__file__).with_name(source)))
     print("\nChecks against NumPy")
-    verdicts = [_check(dev, load, case) for case in CASES]
-    print(f"\n{verdicts.count('ok')} of {len(verdicts)} checks passed on {dev.name}.")
+    cases = [case for case in CASES if case.only_on in (None, dev.name)]
+    verdicts, timed = [_check(dev, load, case) for case in cases if not case.after_timings], []
     if arguments.speed and dev.name == "check":
         print("\nThe checker's times would say nothing of any real device.")
     elif arguments.speed:
         print("\nTimes for each dispatch: the median, and the width of the middle half")
-        verdicts += [_time(dev, load, timing) for timing in TIMINGS]
-    return 1 if "FAILED" in verdicts else 0
+        timed = [_time(dev, load, timing) for timing in TIMINGS]
+        print("\nChecks that would have disturbed the times")
+    verdicts += [_check(dev, load, case) for case in cases if case.after_timings]
+    print(f"\n{verdicts.count('ok')} of {len(verdicts)} checks passed on {dev.name}.")
+    return 1 if "FAILED" in (*verdicts, *timed) else 0
 
 
 def _check(dev: mt.Device, load: _Loader, case: Case) -> str:
@@ -51,6 +58,8 @@ def _check(dev: mt.Device, load: _Loader, case: Case) -> str:
     try:
         result = case.run(dev, load(case.source))
         problem = _difference(result)
+        if not problem and _FELL_BACK.search(result.note):
+            problem = "The result is right, but only because the graph ran unmerged."
         verdict, details = "FAILED" if problem else "ok", f"{problem}\n{result.note}".strip()
     except Unavailable as reason:
         verdict, details = "skipped", str(reason)

@@ -41,16 +41,20 @@ class Case(NamedTuple):
     name: str
     source: str
     run: Job
+    only_on: str | None = None  # a device's name
+    after_timings: bool = False
 
 
 CASES: list[Case] = []
 
 
-def case(name: str, source: str = "basics.metal") -> Callable[[Job], Job]:
+def case(
+    name: str, source: str = "basics.metal", *, only_on: str | None = None, after_timings: bool = False
+) -> Callable[[Job], Job]:
     """Apple's compiler takes a file whole or not at all, so a feature that it may lack gets a file of its own."""
 
     def add(job: Job) -> Job:
-        CASES.append(Case(name, source, job))
+        CASES.append(Case(name, source, job, only_on, after_timings))
         return job
 
     return add
@@ -69,7 +73,9 @@ def record(dev: mt.Device, work: Callable[[], object], *, optimize: bool, indire
 def summary(graph: mt.Graph) -> str:
     """How it is replayed."""
     return "\n".join(
-        line for line in graph.explain().splitlines() if not line.startswith((" ", "Merging stops"))
+        line
+        for line in graph.explain().splitlines()
+        if "not compile" in line or not line.startswith((" ", "Merging stops", "Its plan"))
     )
 
 
