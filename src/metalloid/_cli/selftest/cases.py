@@ -4,6 +4,7 @@ Expected values come from NumPy. A case with floats takes its tolerance from `_d
 that every rounding leaves exact.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -15,6 +16,8 @@ from numpy.typing import ArrayLike
 import metalloid as mt
 from metalloid._demos import accuracy
 
+_DETAILS = (" ", "Merging stops", "Its plan")  # how those lines of explain() start
+_TELLING = re.compile(r"merged \(|does not compile")
 _COUNT = 4096
 _NUMBERS = np.arange(_COUNT, dtype=np.uint32)
 _REALS = np.arange(-_COUNT // 2, _COUNT // 2, dtype=np.float32) / 512  # whose sums are exact
@@ -71,12 +74,9 @@ def record(dev: mt.Device, work: Callable[[], object], *, optimize: bool, indire
 
 
 def summary(graph: mt.Graph) -> str:
-    """How it is replayed."""
-    return "\n".join(
-        line
-        for line in graph.explain().splitlines()
-        if "not compile" in line or not line.startswith((" ", "Merging stops", "Its plan"))
-    )
+    """How it is merged and replayed."""
+    lines = graph.explain().splitlines()
+    return "\n".join(line for line in lines if _TELLING.search(line) or not line.startswith(_DETAILS))
 
 
 @case("fills and copies")
