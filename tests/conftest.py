@@ -1,4 +1,6 @@
+import gc
 import os
+import signal
 
 import pytest
 from metal import standin
@@ -8,6 +10,10 @@ from metalloid import _device
 
 # A user gets the unmerged graph when the planner crashes. A test that then passed would prove nothing.
 os.environ["METALLOID_RAISE_PLANNER_FAULTS"] = "1"
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C need it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+# The compiler makes many small objects, and few cycles.
+gc.set_threshold(50_000)
 
 # Metal's stand-in as each kind of Mac, with the tests that it takes. `--device standin-m1` picks one.
 REPLAY_TESTS = ("conformance/test_graphs.py", "conformance/test_merging.py", "conformance/test_loops.py")
@@ -38,6 +44,13 @@ def pytest_generate_tests(metafunc):
         standins = [name for name, tests in STANDINS.items() if test.startswith(tests)]
         names = metafunc.config.getoption("--device") or [*mt.devices(), *standins]
         metafunc.parametrize("dev", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """Or each `gc.collect()` would look through all that the earlier files have compiled and imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Imports point one way, as docs/architecture.md lays out."""
 
 import ast
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -45,8 +46,13 @@ def imported_names(node, package):
             yield from imported_names(child, package)
 
 
+@cache
 def imports():
     """Each importer and what it imports, as the parts of their names below `metalloid`."""
+    return list(_imports())
+
+
+def _imports():
     for path in sorted(PACKAGE.rglob("*.py")):
         importer = path.relative_to(PACKAGE).with_suffix("").parts
         tree = ast.parse(path.read_text(encoding="utf-8"))

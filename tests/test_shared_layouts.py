@@ -282,7 +282,7 @@ def test_python_and_cpp_agree(file):
 
 
 def test_a_disagreement_is_seen():
-    swapped = packed("Field", replay._FIELD, "bytes place")
+    swapped = packed("Field", replay._FIELD, "bytes place ahead")
     assert "static assertion failed" in disagreements("_backends/cpu/runtime.cpp", swapped)
 
 

@@ -43,7 +43,9 @@ def in_slot(value):
     return np.pad(value, [(0, 4 - size) for size in value.shape])
 
 
-@pytest.mark.parametrize("element", ["float", "half"])
+@pytest.mark.parametrize(
+    "element", ["float", pytest.param("half", marks=pytest.mark.unchecked("the same accesses as float"))]
+)
 def test_algebra_of_every_shape(dev, element):
     calls = "".join(f"out = apply<{columns}, {rows}>(x, y, out);" for columns, rows in SHAPES)
     lib = dev.compile(HEADER + ALGEBRA, defines={"T": element, "CALLS": calls})

@@ -144,7 +144,7 @@ def test_a_low_rate_is_not_shown_as_zero():
 
 def test_the_page_shows_each_kernel_and_graph_and_the_slowest_kernels_lines(dev, job):
     with dev.record() as graph:
-        job.a.fill(0)
+        dev.zeros(16).fill(0)  # of another array, or it would merge with the kernel
         job.add()
     with mt.profile() as p:
         job.spin(job.long // 10)
