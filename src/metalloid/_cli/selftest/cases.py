@@ -4,6 +4,7 @@ Expected values come from NumPy. A case with floats takes its tolerance from `_d
 that every rounding leaves exact.
 """
 
+import re
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -15,6 +16,8 @@ from numpy.typing import ArrayLike
 import metalloid as mt
 from metalloid._demos import accuracy
 
+_DETAILS = (" ", "Merging stops", "Its plan")  # how those lines of explain() start
+_TELLING = re.compile(r"merged \(|does not compile")
 _COUNT = 4096
 _NUMBERS = np.arange(_COUNT, dtype=np.uint32)
 _REALS = np.arange(-_COUNT // 2, _COUNT // 2, dtype=np.float32) / 512  # whose sums are exact
@@ -41,16 +44,20 @@ class Case(NamedTuple):
     name: str
     source: str
     run: Job
+    only_on: str | None = None  # a device's name
+    after_timings: bool = False
 
 
 CASES: list[Case] = []
 
 
-def case(name: str, source: str = "basics.metal") -> Callable[[Job], Job]:
+def case(
+    name: str, source: str = "basics.metal", *, only_on: str | None = None, after_timings: bool = False
+) -> Callable[[Job], Job]:
     """Apple's compiler takes a file whole or not at all, so a feature that it may lack gets a file of its own."""
 
     def add(job: Job) -> Job:
-        CASES.append(Case(name, source, job))
+        CASES.append(Case(name, source, job, only_on, after_timings))
         return job
 
     return add
@@ -67,10 +74,9 @@ def record(dev: mt.Device, work: Callable[[], object], *, optimize: bool, indire
 
 
 def summary(graph: mt.Graph) -> str:
-    """How it is replayed."""
-    return "\n".join(
-        line for line in graph.explain().splitlines() if not line.startswith((" ", "Merging stops"))
-    )
+    """How it is merged and replayed."""
+    lines = graph.explain().splitlines()
+    return "\n".join(line for line in lines if _TELLING.search(line) or not line.startswith(_DETAILS))
 
 
 @case("fills and copies")
