@@ -233,7 +233,9 @@ class Job:
                 value = f"bits({_name(field)}.sample(s{len(taps)}, {vector}({middle}) / {vector}({sizes})))"
             elif condition == "true" and not self.kinds[field[0]].is_texture and chooser.random() < 0.12:
                 other, _ = self._near(field, self._offset(radius), edge)  # data chooses, as upwinding does
-                value = f"bits({_name(field)}[h & 8 ? {self._index(field, at)} : {self._index(field, other)}])"
+                value = (
+                    f"bits({_name(field)}[h & 8 ? {self._index(field, at)} : {self._index(field, other)}])"
+                )
             taps += [f"if ({condition}) h = stir(h, {value});"]
         extras = [
             lambda: f"h = stir(h, {self._numbers(cells)}[{cell}]);",

@@ -166,8 +166,10 @@ def test_a_variable_changed_behind_a_long_run(dev, lib):
 
 
 @needs_posix
-@pytest.mark.parametrize("recorded_loop", [False, True])
-def test_ctrl_c_stops_an_endless_replay_and_leaves_a_counter_true(run_script, recorded_loop):
+@pytest.mark.parametrize(
+    "run", ["graph.run(repeat=10**12)", "loop.run()", "graph.run(repeat=10**12, until=never)"]
+)
+def test_ctrl_c_stops_an_endless_replay_and_leaves_a_counter_true(run_script, run):
     done, counted, after = run_script(
         f"""
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -177,10 +179,10 @@ def test_ctrl_c_stops_an_endless_replay_and_leaves_a_counter_true(run_script, re
             step.advance()
         with dev.record() as loop:
             graph.run(repeat=10**12)
-        graph.run()
+        graph.run(until=(never := dev.zeros(1, bool)))
         try:
             threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
-            loop.run() if {recorded_loop} else graph.run(repeat=10**12)
+            {run}
             dev.wait()
         except KeyboardInterrupt:
             print(array.numpy()[-1], step.value)

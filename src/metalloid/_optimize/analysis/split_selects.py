@@ -31,7 +31,9 @@ class Choice:
 
 
 class Choices:
-    def __init__(self, function: Function, pointers: Pointers, loads_data: Callable[[Instruction], bool]) -> None:
+    def __init__(
+        self, function: Function, pointers: Pointers, loads_data: Callable[[Instruction], bool]
+    ) -> None:
         self._blocks = {block.label: block for block in function.blocks}
         self._definitions = pointers.definitions
         self._numbers, self._loads_data = itertools.count(), loads_data
@@ -91,14 +93,20 @@ class Choices:
             phi in phis
             and len(forks) == 1
             and self._is_data(self._blocks[min(forks)].instructions[-1].uses)
-            and {name for step in steps for name in step.uses} & own <= {each.result for each in (*phis, *steps)}
+            and {name for step in steps for name in step.uses} & own
+            <= {each.result for each in (*phis, *steps)}
         ):
             return []
         return [
             self._rebuilt(
                 Choice(label, len(self._blocks[label].instructions) - 1, choice.pointer),
                 [step for step in steps if step.result in own],
-                {str(each.result): value for each in phis for value, source in each.incoming if source == label},
+                {
+                    str(each.result): value
+                    for each in phis
+                    for value, source in each.incoming
+                    if source == label
+                },
             )
             for label in labels
         ]
