@@ -15,7 +15,7 @@ def library(device: str, source: Path = KERNELS / "kernels.metal"):
     return mt.device(device).load(source)
 
 
-def replay(job: Job, device: str, *, optimize: bool = True) -> Contestant:
+def replay(job: Job, device: str, *, optimize: bool = True, tune: bool = False) -> Contestant:
     dev = mt.device(device)
     originals = [dev.array(array) for array in job.arrays]
     arrays = [dev.array(array) for array in job.arrays]
@@ -23,6 +23,9 @@ def replay(job: Job, device: str, *, optimize: bool = True) -> Contestant:
         for call in job.calls:
             kernel = library(device, job.source)[call.kernel]
             kernel(*call.arguments(arrays), threads=call.threads, group_size=call.group_size)
+
+    if tune:
+        graph.tune(repeat=job.repeat)
 
     def reset():
         for array, original in zip(arrays, originals, strict=True):

@@ -4,6 +4,7 @@ import json
 import resource
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import jobs
@@ -70,6 +71,20 @@ def plan_sort(device, count):
     seconds = time.perf_counter() - start
     np.testing.assert_array_equal(keys.numpy(), job.expected)
     return {"seconds": seconds}
+
+
+def record_solver(device, number):
+    """From the source file to the end of the first run, less the time of a second."""
+    from cases.whole_solvers import ON_GPU
+    from solvers.hosts import Recorded, kernels_of
+
+    solver, dev = list(ON_GPU)[number], mt.device(device)
+    start = time.perf_counter()
+    dev.load(kernels_of(solver, ".metal"))
+    loading = time.perf_counter() - start
+    host = Recorded(solver, dev)
+    runs = [timeit.timeit(host.run, number=1) for _ in range(2)]
+    return {"seconds": loading + host.recording_seconds + runs[0] - runs[1]}
 
 
 def _peak_bytes():

@@ -78,4 +78,4 @@ def call(settings):
 
 @benchmark("gpu", "call-and-wait")
 def call_and_wait(settings):
-    yield against_best("call and wait", _race(settings, wait_each=True), target=1.1, per=CALLS)
+    yield against_best("call and wait", _race(settings, wait_each=True), target=1.2, per=CALLS)

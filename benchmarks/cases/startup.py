@@ -6,9 +6,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from harness import Row, benchmark
+
+from .whole_solvers import ON_GPU
 
 PROBES = Path(__file__).parents[1] / "probes.py"
 
@@ -19,11 +22,11 @@ def probe(*arguments, environment=None):
     return json.loads(finished.stdout)
 
 
-def cold_then_warm(*arguments):
+def cold_then_warm(*arguments, warm=3):
     with tempfile.TemporaryDirectory() as empty:
         # NVIDIA's driver keeps a cache of its own.
         caches = {"METALLOID_CACHE_DIR": f"{empty}/metalloid", "CUDA_CACHE_PATH": f"{empty}/driver"}
-        return [probe(*arguments, environment=os.environ | caches) for _ in range(4)]
+        return [probe(*arguments, environment=os.environ | caches) for _ in range(1 + warm)]
 
 
 @benchmark("startup", "first-call")
@@ -42,6 +45,18 @@ def plan_sort(settings):
     cold, *warm = (run["seconds"] for run in cold_then_warm("plan_sort", settings.device, 2**16))
     yield Row("plan sort 2^16, cold", cold, "limit", 3.0, target=1)
     yield Row("plan sort 2^16, cached", statistics.median(warm), "limit", 0.3, target=1)
+
+
+def record_solver(number, name, settings):
+    cold, warm = (run["seconds"] for run in cold_then_warm("record_solver", settings.device, number, warm=1))
+    yield Row(f"record {name}, cold", cold, "limit", 8.0, target=1)
+    yield Row(f"record {name}, cached", warm, "limit", 0.5, target=1)
+
+
+for number, solver in enumerate(ON_GPU):
+    benchmark("startup", f"record-{solver.name.replace(' ', '-')}")(
+        partial(record_solver, number, solver.name)
+    )
 
 
 @benchmark("startup", "long-graph")

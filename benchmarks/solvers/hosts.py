@@ -1,6 +1,7 @@
 """Runs a solver's job on a Metalloid device."""
 
 import inspect
+import time
 from pathlib import Path
 
 import numpy as np
@@ -48,8 +49,10 @@ class Recorded(Direct):
 
     def __init__(self, solver, dev, *, optimize=True):
         super().__init__(solver, dev)
+        start = time.perf_counter()
         with dev.record(optimize=optimize) as self.graph:
             self.calls()
+        self.recording_seconds = time.perf_counter() - start
 
     def repeat(self, count, body, until=None):
         with self.dev.repeat(count):
