@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from ._arguments.wording import counted
+
 
 class Tuning:
     """The plans that were timed. Print it."""
@@ -29,5 +31,7 @@ class Tuning:
             for change, seconds, is_kept in self._trials
         )
         count, speedup = len(self._trials), self.speedup
-        heading = f"Timed {count} plans, and kept one that is {speedup:.2f} times as fast as the first."
+        heading = (
+            f"Timed {counted(count, 'plan')}, and kept one that is {speedup:.2f} times as fast as the first."
+        )
         return "\n".join([heading, f"{'A pass':>15}        What changes from the last that was kept", *rows])

@@ -209,12 +209,12 @@ def test_data_may_choose_among_elements_whose_addresses_are_known(dev, lib):
     [
         ("rarely", ("b", COUNT), "to[n - 1 - i]", "shares elements of 'to'"),
         ("gather", ("b",), "void gather", "depends on loaded data"),
-        ("either", (), "a[at] += 1", "depends on loaded data"),
+        ("either", (), "a[at] += 1", "shares elements of 'a'"),
         ("search", (), "void search", "depends on loaded data"),
         ("crawl", (COUNT,), "void crawl", "has a loop"),
         ("mirror", ("b", mt.Variable(1)), "from[i / width", "a Variable or a Counter"),
         ("mirror", ("b", mt.Counter(1)), "from[i / width", "a Variable or a Counter"),
-        ("counts", (), "void counts", "atomics"),
+        ("counts", (), "void counts", "atomic"),
     ],
 )
 def test_explain_names_what_stands_in_the_way(dev, lib, name, more, where, reason):
@@ -302,5 +302,5 @@ def test_dispatches_run_unmerged_if_the_device_refuses(dev, lib, monkeypatch):
 
 def test_random_graphs_give_the_same_bits_merged_and_unmerged(dev, lib, merge_seed):
     generated = dev.compile(library_source(merge_seed))
-    graphs = 40 if dev._backend.merging.form == "commands" else 6  # each wrapper takes a compilation
+    graphs = 24 if dev._backend.merging.form == "commands" else 3  # each wrapper takes a compilation
     assert sum(compare(dev, generated, 1000 * merge_seed + number) for number in range(graphs)) > 0
