@@ -98,6 +98,13 @@ def test_ctrl_c_leaves_the_data_and_the_plan(dev, lib, clock, runs):
     assert job.graph.explain() == Job(dev, lib).graph.explain() == explanation
 
 
+def test_other_tiles_are_tried_even_if_the_first_lose():
+    unmerged = choices.Choices(merge=False, stencils=False)
+    tried = [unmerged._replace(**changed) for _, changed in tuning._changes()]
+    assert choices.Choices(stencils=True, shape=1) in tried
+    assert choices.Choices(stencils=False) in tried
+
+
 def test_tuning_ends_when_its_time_is_up(dev, lib, clock):
     assert "Timed 1 plan," in str(Job(dev, lib).graph.tune(seconds=0.01))
 

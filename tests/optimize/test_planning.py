@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from conformance.forcing import planned_as
 
 import metalloid as mt
 from metalloid._backends.base import MergeLimits
@@ -217,3 +218,19 @@ def test_under_the_tests_a_fault_of_the_planner_is_raised(cpu, monkeypatch):
     with pytest.raises(KeyError, match="a fault"), cpu.record():
         lib.add(a, threads=64)
         lib.add(a, threads=64)
+
+
+def test_a_tuned_size_of_group_that_the_device_refuses_is_given_up(cpu, lib, monkeypatch):
+    replay, a = cpu._backend.replay, cpu.zeros(4096)
+
+    def refuse_large_groups(commands, *, optimize):
+        if commands[0].grid.group[0] > 256:
+            raise mt.CompileError("too many registers")
+        return replay(commands, optimize=optimize)
+
+    monkeypatch.setattr(cpu._backend, "replay", refuse_large_groups)
+    with planned_as(cpu, "source", tile=1024) as record, record() as graph:
+        lib.add(a, threads=4096)
+    graph.run()
+    np.testing.assert_array_equal(a.numpy(), 1)
+    assert "too many registers" in graph.explain()

@@ -155,7 +155,7 @@ def _changes() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "atomic adds not spread", {"spread": False}
     yield "nothing merged", {"merge": False, "stencils": False}
     yield "stencils tiled in time: {ways}", {"stencils": True, "merge": True}
-    yield "no stencil tiled in time", {"stencils": False}
+    yield "no stencil tiled in time", {"stencils": False, "merge": True}
     for shape in range(1, _SHAPES):
         yield "{ways}", {"shape": shape}
         if shape == _SHAPES // 2:
@@ -166,6 +166,8 @@ def _changes() -> Iterator[tuple[str, dict[str, Any]]]:
     yield "no tiny dispatch run by the last group of another", {"tails": False}
     yield "no run of small dispatches in one group", {"one_group": False}
     yield "nothing side by side", {"side_by_side": False}
+    # Where the first tiles lost, the shapes above changed nothing.
+    yield from (("{ways}", {"stencils": True, "merge": True, "shape": shape}) for shape in range(1, _SHAPES))
 
 
 def _launches(replay: Replay, repeat: int) -> Iterator[tuple[Command, Merged | None, int]]:
