@@ -5,6 +5,7 @@
 
 import random_groups
 import random_stencils
+import stencil_runs
 from forcing import FAILURES, planned_as, planned_at_random
 
 
@@ -19,7 +20,7 @@ def test_random_stencils(dev, merge_seed):
     with planned_at_random(dev, seed, form) as record:
         form = dev._backend.merging.form
         job = random_stencils.Job(seed, is_long=form != "ir", has_textures=form != "source")
-        explanation = random_stencils.compare(dev, job, record)
+        explanation = stencil_runs.compare(dev, job, record)
     assert not any(failure in explanation for failure in FAILURES), explanation
 
 

@@ -50,3 +50,9 @@ kernel void upwind(device float* to, const device float* from, constant uint& n,
     if (from[i] > 0) j -= 2 * n;
     to[i] = from[i] - 0.1f * abs(from[i]) * (2 * from[i] - from[from[i] > 0 ? i - 1 : i + 1] - from[j]);
 }
+
+// Neighbours write the same element of the log, a step apart.
+kernel void stack(device float* log, const device float* u, constant uint& n, constant uint& step,
+                  uint2 p [[thread_position_in_grid]]) {
+    if (p.y == 7) log[step + p.x] = u[p.y * n + p.x];
+}

@@ -70,10 +70,21 @@ def test_solvers_in_other_styles_are_tiled_without_tuning(cpu, styles, solver):
     assert "wavefront over 1100 slabs" in planned(cpu, two_cores, lambda: solver(cpu, styles, 1100))
 
 
-def ping_pong(dev, there, back=None, side=256):
+def test_a_log_whose_order_tiles_could_not_keep_ends_the_tiling(cpu, styles):
+    def step():
+        u, time = cpu.zeros((250, 250)), mt.Counter()
+        for colour in (0, 1):
+            styles.sor(u, 250, colour, threads=250 * 250)
+        styles.stack(cpu.zeros(350), u, 250, time, threads=(250, 250))
+        time.advance()
+
+    assert "stack writes to 'log' in an order that tiles could not keep" in planned(cpu, H100, step)
+
+
+def ping_pong(dev, kernel, side=256):
     a, b = dev.zeros((side, side), np.uint32), dev.zeros((side, side), np.uint32)
-    there(b, a, threads=(side, side))
-    (back or there)(a, b, threads=(side, side))
+    kernel(b, a, threads=(side, side))
+    kernel(a, b, threads=(side, side))
 
 
 def test_a_stencil_that_fits_the_cache_gets_no_wavefront(cpu, lib):

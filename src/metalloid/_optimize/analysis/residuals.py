@@ -7,6 +7,7 @@ guard, a clamp or a wrap. A wrong guess gives too many.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -48,7 +49,7 @@ class Surveyor:
     """`sides` is a stage's grid, or the rows and planes that a flat one stands for."""
 
     def __init__(self, walk: Walk) -> None:
-        self.walk = walk
+        self.walk, self.listed_at = walk, functools.cache(walk.listed_at)
         self._surveys: dict[str, Survey] = {}
 
     def survey(self, stage: Stage, sides: Size, strides: Mapping[Window, Size]) -> Survey:

@@ -64,6 +64,7 @@ class SparseStages:
         self._shared, self._written, self._walk, self._blocked = shared, written, walk, blocked
         self._logs: dict[Window, list[_Logged]] = defaultdict(list)
         self.most_steps = 2**63  # by which a Counter may move in one launch
+        self.further: Blocked | None = None  # why no more
 
     def add_logs(
         self, stage: Stage, listed: NDArray[Any], cells_of: Callable[[NDArray[Any]], NDArray[np.int64]]
@@ -251,11 +252,14 @@ class SparseStages:
         for place, number, owner in sorted(writes, key=lambda each: each[:2]):
             key = place % period if period else place
             before, other = last.get(key, (place, owner))
-            if other != owner:
-                self.most_steps = min(self.most_steps, (place - before) // period - 1 if is_counted else -1)
-            if self.most_steps < 0 or len(sizes) > 1 or period % size or (place - writes[0][0]) % size:
+            most = (place - before) // period - 1 if is_counted else -1
+            is_uneven = len(sizes) > 1 or period % size or (place - writes[0][0]) % size
+            if is_uneven or (other != owner and most < self.most_steps):
                 reason = "writes to '{}' in an order that tiles could not keep"
-                raise self._blocked(logged[number].stage, reason, logged[number].site, window)
+                self.most_steps = most
+                self.further = self._blocked(logged[number].stage, reason, logged[number].site, window)
+                if is_uneven or most < 0:
+                    raise self.further
             last[key] = place, owner
 
 

@@ -83,7 +83,7 @@ class Stencil:
         for each in self.dense.values():
             sparse.add_logs(each.stage, each.logged, each.cells_of)
         self.sparse: dict[Stage, Sparse] = sparse.analyse(few)
-        self.most_steps = sparse.most_steps
+        self.most_steps, self.further = sparse.most_steps, sparse.further
         self._check_live_outputs(surveys)
         boxes = [each.box for each in self.fields if each.box] + [each.box for each in self.dense.values()]
         self.sides = as_size(np.add(hull(boxes).highest, 1))
@@ -287,7 +287,7 @@ class Stencil:
             return np.empty(0, ACCESS)
         odd = [number for number in own if not sites[number].writes or sites[number].role != Role.MADE]
         try:
-            listed = None if odd else self._surveyor.walk.listed_at(stage, own, MAX_THREADS)
+            listed = None if odd else self._surveyor.listed_at(stage, tuple(own), MAX_THREADS)
         except Blocked as blocked:
             raise Blocked(blocked.obstacle, self._stages.index(stage)) from None
         if listed is None:

@@ -142,6 +142,8 @@ class StencilFinder:
 
     def _most_passes(self, stencil: Stencil, body: Sequence[Task], *, is_unrolled: bool) -> int:
         steps = sum(abs(step.amount) for task in body for step in task.steps if isinstance(step, Advance))
+        if stencil.further and stencil.most_steps < steps:
+            raise stencil.further
         return (
             min(stencil.most_steps // steps if steps else 2**62, 2**62)
             if is_unrolled or Room(self._merging).count_fitting(body) == len(body)
