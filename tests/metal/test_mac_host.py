@@ -14,10 +14,11 @@ import pytest
 from metal import standin
 
 import metalloid as mt
-from metalloid import _kernel
+from metalloid import _device, _kernel
 from metalloid._arguments import call_cache
 from metalloid._backends.cpu import fences
 from metalloid._backends.timing import native_clock
+from metalloid._cli import main, selftest
 from metalloid._msl.toolchain import clang, jit, locate
 from metalloid._msl.toolchain.glue import load_glue
 from metalloid._msl.toolchain.jit import Processor, this_processor
@@ -124,6 +125,13 @@ def test_metal_works_without_the_jit(without_jit):
     graph.run(repeat=2)
     assert a.numpy().tolist() == [223] * 4
     assert "JIT does not work" in graph.explain()
+
+
+def test_the_self_test_skips_what_needs_the_jit(without_jit, monkeypatch, capsys):
+    monkeypatch.setitem(_device._opened, ("metal", 0), standin.open_device("m3")[0])
+    monkeypatch.setattr(selftest, "CASES", [each for each in selftest.CASES if each.name == "replay, merged"])
+    assert main(["selftest", "--device", "metal"]) == 0
+    assert "Merging needs the JIT" in capsys.readouterr().out
 
 
 def test_a_computed_constant_needs_no_jit_on_metal(without_jit, monkeypatch, tmp_path):

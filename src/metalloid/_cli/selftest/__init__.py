@@ -16,6 +16,7 @@ import numpy as np
 
 import metalloid as mt
 from metalloid._cli import info, options
+from metalloid._msl.toolchain import jit
 from metalloid._profiling.units import duration
 
 from . import plans, tools  # noqa: F401, since importing them adds their cases
@@ -59,6 +60,8 @@ def _check(dev: mt.Device, load: _Loader, case: Case) -> str:
         result = case.run(dev, load(case.source))
         problem = _difference(result)
         if not problem and _FELL_BACK.search(result.note):
+            if jit.failure():
+                raise Unavailable("The result is right unmerged. Merging needs the JIT.")
             problem = "The result is right, but only because the graph ran unmerged."
         verdict, details = "FAILED" if problem else "ok", f"{problem}\n{result.note}".strip()
     except Unavailable as reason:
