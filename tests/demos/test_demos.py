@@ -118,6 +118,7 @@ def test_a_faulty_kernel_is_reported_as_wrong(dev, monkeypatch, tmp_path, module
     faulty = tmp_path / "faulty.metal"
     faulty.write_text(module.SOURCE.read_text().replace(right, wrong))
     monkeypatch.setattr(module, "SOURCE", faulty)
+    monkeypatch.setattr(module, "race", lambda *_: None)
     assert not module.run(dev, **(module.DEMO.default_sizes(dev) | sizes)).correct
 
 

@@ -194,8 +194,8 @@ def test_a_borrowed_buffer_is_ordered_with_its_other_names(rig):
         rig.lib.bump(rig.a, 1, threads=4)
         rig.lib.bump(alias, 1, threads=4)
     graph.run()
-    assert list(rig.gpu.ranges) == [[False, True]]
     rig.dev.wait()
+    assert list(rig.gpu.ranges) == [[False, True]]
     rig.lib.bump(alias, 1, threads=4)
     rig.a.write([7, 7, 7, 7])
     assert_array_equal(alias.numpy(), 7)

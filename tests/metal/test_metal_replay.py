@@ -58,6 +58,7 @@ def test_only_a_command_that_depends_on_an_earlier_one_has_a_barrier(rig):
         rig.lib.bump(rig.a, 1, threads=4)  # writes what was read
         rig.lib.through({"out": halves[1], "by": 1}, threads=4)  # writes again, through a pointer
     graph.run()
+    rig.dev.wait()
     assert list(rig.gpu.ranges) == [[False, False, True, True, True]]
 
 
@@ -66,8 +67,8 @@ def test_long_graphs_are_cut_into_ranges_and_command_buffers(rig, monkeypatch):
         for _ in range(16385):
             rig.lib.bump(rig.a, 1, threads=4)
     graph.run()
-    assert [len(each) for each in rig.gpu.ranges] == [16384, 1]
     assert_array_equal(rig.a.numpy(), 16385)
+    assert [len(each) for each in rig.gpu.ranges] == [16384, 1]
     for module in (indirect, queue):
         monkeypatch.setattr(module, "MAX_THREADS", 4)
     rig.gpu.calls.clear()

@@ -285,13 +285,13 @@ BREACHES = {
     "has 32 bits": lambda mac: mac.command().setKernelBuffer_offset_atIndex_(mac.buffer, 2**32, 0),
     "has no selector setBytes": lambda mac: mac.command().setBytes_length_atIndex_(b"a", 1, 0),
     "after all its settings": lambda mac: (mac.indirect("bump"), mac.last_command.setBarrier()),
-    "16,384": lambda mac: mac.execute(mac.empty_indirect(16385)),
+    "16,384": lambda mac: mac.run(mac.empty_indirect(16385)),
     "was not declared with useResource": lambda mac: mac.run(mac.indirect("bump"), usage=0),
     "only for reading": lambda mac: mac.run(mac.indirect("bump"), usage=READ),
     "pipeline was freed": drop("pipelines"),
     "buffer was freed": drop("buffer"),
     "changed under work in flight": change_in_flight,
-    "before the M3": lambda mac: (old := Mac("m1")).execute(old.indirect("bump")),
+    "before the M3": lambda mac: (old := Mac("m1")).run(old.indirect("bump")),
     "crash a paravirtual": lambda mac: Mac("paravirtual").empty_indirect(),
 }
 
