@@ -44,13 +44,6 @@ template [[host_name("unused")]] kernel decltype(scale<int>) scale<int>;
 """
 
 
-def started(export, player, named):
-    """The app's copies of the arrays and textures, with which it has made its graph."""
-    copies = {key: player.copy(each) for key, each in named.items() if key in export.keywords}
-    player.create(**copies)
-    return SimpleNamespace(**copies)
-
-
 @pytest.fixture(scope="module")
 def sorting(cpu, built):
     lib, unsorted = cpu.load(sort.SOURCE), np.random.default_rng(0).integers(0, 2**32, 50, dtype=np.uint32)
@@ -67,7 +60,7 @@ def sorting(cpu, built):
 @pytest.mark.parametrize("model", ["m3", "m1", "validated-m1", "paravirtual"])
 def test_sort(sorting, model):
     with App(sorting.export, model) as player:
-        own = started(sorting.export, player, {"keys": sorting.unsorted})
+        own = player.start({"keys": sorting.unsorted})
         player.run(1)
         np.testing.assert_array_equal(own.keys.numpy(), sorting.keys)
         assert player.gpu.dispatches < sorting.dispatches / 4
@@ -81,7 +74,7 @@ def test_it_does_without_what_a_gpu_refuses(sorting, refusal):
             player.gpu.thread_limits["merged"] = 16
         else:
             setattr(player.gpu, refusal, True)
-        own = started(sorting.export, player, {"keys": sorting.unsorted})
+        own = player.start({"keys": sorting.unsorted})
         player.run(1)
         np.testing.assert_array_equal(own.keys.numpy(), sorting.keys)
         assert (
@@ -150,7 +143,7 @@ def test_heat(cpu, built):
         lib.heat_step(v, u, 70, heat.RATE, threads=(70, 70))
     export = built(graph, "heat", u=u)  # the edges of v are read, so its contents must come along
     with App(export) as player:
-        own = started(export, player, {"u": u})
+        own = player.start({"u": u})
         player.run(515)
         assert player.gpu.calls["executeCommandsInBuffer_withRange_"] == 2
         assert player.gpu.ranges[-1] == [False, *[True] * 5]
@@ -166,7 +159,7 @@ def test_plasma(cpu, built):
     named = {key: getattr(simulation, key) for key in ("position", "velocity", "history", "time_step")}
     export = built(graph, "plasma", **named)
     with App(export) as player:
-        own, values = started(export, player, named), export.initial_values(("time_step", c_int64))
+        own, values = player.start(named), export.initial_values(("time_step", c_int64))
         player.encode(5, values)  # which is still to run when the next is encoded
         player.run(7, values)
         graph.run(12)
@@ -206,7 +199,7 @@ def test_a_texture_filter(cpu, lib, built):
         app._resource(same).settings["Usage"] = 1
         with pytest.raises(Failure, match="'result' lacks MTLTextureUsageShaderWrite"):
             player.create(photo=player.copy(photo), result=same)
-        own, values = started(export, player, named), export.initial_values(("by", c_float))
+        own, values = player.start(named), export.initial_values(("by", c_float))
         for repeat in (1, 2):
             player.run(repeat, values)
             graph.run(repeat)
@@ -224,7 +217,7 @@ def test_a_whole_graph_that_merges_takes_many_passes_at_once(cpu, lib, built):
     named = {"a": a, "by": by, "scale": scale, "time": time}
     export = built(graph, "chain", **named)
     with App(export) as player:
-        own = started(export, player, named)
+        own = player.start(named)
         values = export.initial_values(("by", c_float * 2), ("scale", c_float), ("time", c_int64))
         values.by[1], by.value = 9, (1.0, 9.0)
         player.run(256 + 16 + 3, values)
@@ -253,7 +246,7 @@ def test_loops_copies_and_two_libraries_from_a_metal_recording(built, monkeypatc
     export = built(graph, "mixed", **named)
     assert "unused" not in export.path.with_suffix(".metal").read_text()
     with App(export) as player:
-        own, values = started(export, player, named), export.initial_values(("n", c_uint8))
+        own, values = player.start(named), export.initial_values(("n", c_uint8))
         player.run(2, values)
         assert player.gpu.ranges[0] == [False, False, False]  # the copies and the fill touch different bytes
         graph.run(2)

@@ -12,6 +12,7 @@ from metalloid._export.liveness import read_before_written
 from metalloid._export.names import comment, literal
 
 SOURCE = """
+#include <metal_logging>
 #define THREAD uint i [[thread_position_in_grid]]
 struct Parts { device float* out; };
 struct Bits { uint low : 4; };
@@ -30,6 +31,7 @@ kernel void moved(device float* out, const device float* in, uint2 p [[thread_po
 }
 kernel void through(constant Parts& parts, THREAD) { parts.out[i] = 1; }
 kernel void values(constant Bits& bits, constant float2& two, constant int2& pair) {}
+kernel void says() { metal::os_log_default.log("here"); }
 vertex float4 corner(uint i [[vertex_id]]) { return float4(i, i / 2, 0, 1); }
 fragment float4 white() { return 1; }
 """
@@ -85,6 +87,9 @@ def test_names_that_do_not_fit(check, lib, refused):
 def test_what_cannot_be_expressed(check, lib, refused, monkeypatch):
     a, both, bits = check.array(np.arange(64.0), np.float32), mt.Variable((1, 2)), mt.Variable((1,))
     refused(recorded(check, lib.through, (a,), threads=1), r"'parts' of through\(\) is an argument buffer")
+    refused(recorded(check, lib.says, threads=1), r"says\(\) calls os_log")
+    line = check.texture(shape=(4,), format="r32float", kind="buffer")
+    refused(recorded(check, line.fill, 1), "'line' is a 'buffer' texture", line=line)
     target = check.texture(shape=(2, 2), format="rgba8unorm")
     refused(recorded(check, check.draw, lib.corner, lib.white, target=target, vertices=3), "has a draw")
     graph = recorded(check, lib.values, bits, both, both, threads=1)
@@ -94,6 +99,41 @@ def test_what_cannot_be_expressed(check, lib, refused, monkeypatch):
     refused(
         recorded(check, lib.copy, check.zeros(64), a, threads=64), r"largest is the argument 'in' of copy\(\)"
     )
+
+
+def test_what_the_device_decides(check, lib, refused):
+    a, flag = check.zeros(4), check.zeros(1, np.uint32)
+    with check.record() as condition, check.when(flag):
+        a.fill(1)
+    refused(condition, r"has dev\.when\(\) or until=")
+    with check.record() as stopping, check.repeat(2), check.repeat(3, until=flag):
+        a.fill(1)
+    refused(stopping, r"has dev\.when\(\) or until=")
+    refused(recorded(check, recorded(check, a.fill, 1).run, 3, until=flag), "until=")
+    with check.record() as indirect, check.repeat(2):
+        lib.add(a, a, groups=flag, group_size=4)
+    refused(indirect, "has groups=array")
+
+
+def test_counters_and_variables_that_the_app_cannot_follow(check, lib, refused):
+    rows, n, level = check.zeros((3, 4)), mt.Counter(), mt.Variable(1.0)
+    with check.record() as graph:
+        rows[n].fill(level)
+    refused(graph, "'row' is a view by a Counter", row=rows[n])
+    refused(graph, "a fill takes 'level'", level=level)
+    n.value = 3
+    refused(graph, "(?s)even one pass.*axis of length 3")
+    n.value = 0
+    with check.record() as late:
+        rows[n].fill(1)
+        n.value = 1
+    refused(late, "a Counter that it sets after using it")
+    with check.record() as looping, check.repeat(3) as k:
+        rows[k].fill(1)
+    refused(looping, "the graph sets 'k' itself", k=k)
+    with check.record() as overlapping, check.repeat(2) as k:
+        lib.add(rows[k], rows[0], threads=4)
+    refused(overlapping, "a view by a Counter that may overlap")
 
 
 def test_a_command_that_is_not_known(check, lib, refused, monkeypatch):

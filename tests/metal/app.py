@@ -6,6 +6,7 @@ import re
 from ctypes import POINTER, c_bool, c_uint64, c_void_p
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import llvmlite.binding as binding
 import numpy as np
@@ -109,6 +110,12 @@ class App:
         resources = (_resource(supplied[keyword]) for keyword in self._export.keywords)
         self.dev.wait()
         self._graph = self._call("create", c_void_p, self.gpu, library, *resources)
+
+    def start(self, named):
+        """Makes the graph with its own copies of these arrays and textures, which it gives."""
+        copies = {key: self.copy(each) for key, each in named.items() if key in self._export.keywords}
+        self.create(**copies)
+        return SimpleNamespace(**copies)
 
     def encode(self, repeat, values=None, buffer=None):
         """Gives the command buffer, committed. It runs when someone waits."""

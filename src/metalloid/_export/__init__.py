@@ -12,7 +12,7 @@ from metalloid._backends.commands import Forbidden
 from metalloid._backends.metal.device import MERGING
 from metalloid._compat.joining import joined
 from metalloid._control.recorded import count_dispatches, has_flags
-from metalloid._control.stretches import Cutter, Stretch
+from metalloid._control.stretches import Cutter, Stretch, stretches_in
 
 from . import files
 from .host import host_files
@@ -58,7 +58,7 @@ def _as_stretch(recording: Recording) -> Stretch:
             return Stretch()
         case [Stretch(is_direct=False) as stretch]:
             return stretch
-    if any(isinstance(each, Stretch) and each.is_direct for each in parts):
+    if any(each.is_direct for each, _ in stretches_in(parts)):
         what, fix = (
             "a view by a Counter that may overlap another argument",
             "Pass the whole array and the Counter.",

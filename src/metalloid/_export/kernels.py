@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import NamedTuple
 
+from metalloid._backends.metal.logs import without_logging
 from metalloid._backends.metal.source import expanded_source
 from metalloid._backends.metal.source_edits import Declaration, declarations_in, link, stage_marks
 from metalloid._backends.transfers import is_transfer
@@ -77,7 +78,7 @@ class MetalFile:
             f"{comment(part.title)}\n{tokens.render()}" for part, tokens in zip(parts, texts, strict=True)
         )
         text = "\n\n".join(["".join(self._preamble) + ("" if self.is_fast else _SAFE_MATH), *bodies])
-        self.text = _tidied(text)
+        self.text = _tidied(without_logging(text))  # none of its kernels logs, but a helper may
         self._check_compiles()
 
     def _prepared(self, part: _Part) -> Tokens:

@@ -110,7 +110,7 @@ class _Program:
     """As the back end's program and as both its pipelines. Their true limits are checked when the app runs."""
 
     max_group_size = Limits.max_group_size
-    is_logging = False
+    is_logging = False  # a kernel that logs is refused
 
     def __init__(self, entry: Entry) -> None:
         entry.require_constants()

@@ -8,6 +8,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from metalloid._arguments.host import is_tensor
 from metalloid._arguments.wording import describe
-from metalloid._array import Array, borrowed
+from metalloid._array import Array, MovingView, borrowed
 from metalloid._backends.base import Memory
 from metalloid._backends.commands import (
     VALUE_ALIGNMENT,
@@ -35,6 +36,7 @@ from metalloid._backends.commands import (
     resources_of,
     walk,
 )
+from metalloid._backends.metal.logs import logs
 from metalloid._backends.metal.memory import TextureMemory, bytes_of, memory_of
 from metalloid._live import Counter, Variable
 from metalloid._msl.types import Pointer, resources_in
@@ -87,6 +89,11 @@ def check_expressible(commands: Sequence[object]) -> None:
             check_expressible(command.body)
         elif isinstance(command, Dispatch):
             check_expressible([command.grid])
+            if logs(command.entry):
+                raise refusal(
+                    f"{command.entry.name}() calls os_log, which cannot be exported",
+                    "Take the call out, or put it behind a macro.",
+                )
             for parameter in command.entry.signature.parameters:
                 if isinstance(parameter.type, Pointer) and any(resources_in(parameter.type.target)):
                     raise refusal(
@@ -133,6 +140,7 @@ class Resources:
         self.supplied: list[Supplied] = []
         self._images: dict[Memory, Image] = {}  # by the memory of the recorded one
         self._named: list[_Extent] = []
+        self._spare = cache(lambda texels: paper.allocator.region(texels.nbytes))
         for keyword, value in named.items():
             self._name(keyword, value)
 
@@ -158,6 +166,8 @@ class Resources:
     def _name(self, keyword: str, value: object) -> None:
         if isinstance(value, Variable | Counter):
             return
+        if isinstance(value, MovingView):
+            raise refusal(f"'{keyword}' is a view by a Counter", "Name the whole array.")
         if is_tensor(value) and not isinstance(value, Array):
             value = borrowed(self._device, value, "graph.export()", keyword)
         if not isinstance(value, Array | Texture):
@@ -268,6 +278,8 @@ class Resources:
                 case Dispatch(entry, _, bindings):
                     types = (parameter.type for parameter in entry.signature.parameters)
                     command = replace(command, bindings=tuple(map(self._binding, bindings, types)))
+                    moved += self._through_buffers(command)
+                    continue
                 case Fill(target):
                     command = replace(command, target=self._region(target))
                 case Copy(target, source):
@@ -276,6 +288,18 @@ class Resources:
                     command = replace(command, body=self._moved(body))
             moved.append(command)
         return tuple(moved)
+
+    def _through_buffers(self, dispatch: Dispatch) -> list[Command]:
+        """Where a texture is plain memory, our own kernels fill and copy it as that. On Metal they need a buffer."""
+        before, bindings, after = list[Command](), list(dispatch.bindings), list[Command]()
+        for number, parameter in enumerate(dispatch.entry.signature.parameters):
+            if isinstance(texels := bindings[number], Region) and not texels.memory.is_linear:
+                spare = bindings[number] = self._spare(texels)
+                if getattr(parameter.type, "writable", False):  # which they overwrite whole
+                    after.append(Copy(texels, spare, forbids=dispatch.forbids))
+                else:
+                    before.append(Copy(spare, texels, forbids=dispatch.forbids))
+        return [*before, replace(dispatch, bindings=tuple(bindings)), *after]
 
     def _check_all_used(self) -> None:
         used = {memory_of(each).resource for each, _ in _uses(self.commands)}
@@ -346,10 +370,16 @@ def _uses(commands: Sequence[Command]) -> Iterator[tuple[Region | Image, str]]:
                     if isinstance(each, Region | Image):
                         yield each, f"the argument '{parameter.name}' of {command.entry.name}()"
         elif isinstance(command, Fill | Copy):
-            memory = command.target.memory
-            if isinstance(memory, TextureMemory):  # which has no address
-                yield Image(memory, memory.kind, memory.format, memory.size), "the target of a write"
-            else:
-                yield command.target, "the target of a fill or a copy"
+            yield _or_image(command.target), "the target of a fill or a copy"
             if isinstance(command, Copy):
-                yield command.source, "the source of a copy or a write"
+                yield _or_image(command.source), "the source of a copy or a write"
+
+
+def _or_image(region: Region) -> Region | Image:
+    """One of Metal's textures has no address."""
+    memory = region.memory
+    return (
+        Image(memory, memory.kind, memory.format, memory.size)
+        if isinstance(memory, TextureMemory)
+        else region
+    )

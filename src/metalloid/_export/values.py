@@ -18,6 +18,7 @@ from metalloid._arguments.dtypes import dtype_of
 from metalloid._arguments.packing import IntegerPacker, Packer
 from metalloid._arguments.wording import Mismatch, quoted
 from metalloid._backends.commands import Patch, Value
+from metalloid._errors import ArgumentError
 from metalloid._live import Counter, Variable
 from metalloid._msl.types import Atomic, FixedArray, Matrix, Scalar, Struct, Type, Vector
 
@@ -26,6 +27,8 @@ from .names import is_free, refusal
 if TYPE_CHECKING:
     from metalloid._control.stretches import Stretch
     from metalloid._recording import Recording, VariablePacker
+
+_LONGEST_PERIOD = 8
 
 
 class Values:
@@ -51,6 +54,11 @@ class Values:
             for each, counting in stretch.countings.items()
             if isinstance(each, Counter) and each not in self._keywords
         }
+        for counter, first in self._own_counters.items():
+            try:
+                stretch.countings[counter].check(first, 1)
+            except ArgumentError as error:
+                raise refusal("the app could not make even one pass", str(error)) from None
 
     def __bool__(self) -> bool:
         """Whether the app has any."""
@@ -118,13 +126,12 @@ class Values:
         alike: dict[tuple[Hashable, int], list[Patch]] = defaultdict(list)
         for patch in patches:
             alike[patch.key, patch.size].append(patch)
-        for first, *rest in alike.values():
-            steps = {(b.offset - a.offset, b.ahead - a.ahead) for a, b in pairwise([first, *rest])}
-            if len(rest) < 2 or len(steps) > 1:
+        for first, *rest in (run for each in alike.values() for run in _fewest_runs(each)):
+            if len(rest) < 2:
                 for patch in (first, *rest):
                     yield from self._stores(patch, f"row + {patch.offset}", "")
                 continue
-            ((stride, step),) = steps
+            stride, step = _step(first, rest[0])
             yield f"for (uint64_t turn = 0; turn < {1 + len(rest)}; turn++) {{"
             target, more = f"row + {first.offset} + {stride} * turn", f" + {step % 2**64}u * turn"
             yield from (f"    {line}" for line in self._stores(first, target, more))
@@ -155,6 +162,26 @@ class Values:
                 if tests:
                     yield f"if ({' || '.join(tests)})"
                     yield f"    return fail(error, \"'{self._keywords[variable]}' must be from {least} to {most}\");"
+
+
+def _step(patch: Patch, after: Patch) -> tuple[int, int]:
+    return after.offset - patch.offset, after.ahead - patch.ahead
+
+
+def _fewest_runs(patches: list[Patch]) -> list[list[Patch]]:
+    """Each run is evenly spaced. A pass may have several patches, so every second, third and so on is tried."""
+
+    def runs(period: int) -> list[list[Patch]]:
+        found: list[list[Patch]] = []
+        for patch in (each for start in range(period) for each in patches[start::period]):
+            last = found[-1] if found else []
+            if len(last) == 1 or (last and _step(last[0], last[1]) == _step(last[-1], patch)):
+                last.append(patch)
+            else:
+                found.append([patch])
+        return found
+
+    return min(map(runs, range(1, _LONGEST_PERIOD + 1)), key=len)
 
 
 def _common_type(keyword: str, packers: list[Packer]) -> Packer:
