@@ -13,6 +13,7 @@ from ._backends.commands import Copy, Fill, Patch, Region, Value
 from ._control.counting import Limit
 from ._control.moving import LARGEST_PATTERN, live_fill
 from ._control.recorded import Within
+from ._control.stretches import index_limits
 from ._errors import ArgumentError
 from ._live import Counter, Variable
 from ._recording import OPEN, Recording, calling_line, recording_on
@@ -62,6 +63,9 @@ def fill_region(
             if isinstance(value, Counter)
             else _varied(recording, value, pack)
         )
+        for counter, counting in index_limits([target]).items():  # its kernel shows no view to the Cutter
+            assert isinstance(counter, Counter)
+            recording.commands.append(Within(counter, counting.lowest.limit, counting.highest.limit))
         recording.commands += (
             live_fill(device._backend, target, live, calling_line()) if target.nbytes else ()
         )

@@ -63,6 +63,17 @@ def test_running_past_the_end_is_an_error_and_writes_nothing_outside(dev):
         whole[:4][row].fill(1)
 
 
+def test_a_fill_with_a_variable_keeps_within_its_axis(dev):
+    whole, row, level = dev.zeros(4), mt.Counter(1), mt.Variable(7)
+    with dev.record() as graph:
+        whole[:2][row].fill(level)
+    graph.run()
+    row.value = 2
+    with pytest.raises(IndexError, match="axis of length 2"):
+        graph.run()
+    assert whole.numpy().tolist() == [0, 7, 0, 0]
+
+
 def test_a_view_that_a_flag_skips_may_be_past_the_end(dev):
     log, row, wanted = dev.zeros(2, np.int32), mt.Counter(), dev.zeros(1, np.uint32)
     with dev.record() as graph:
