@@ -133,7 +133,7 @@ def test_a_solver(cpu, built, solver, merged):
     def naming(make):
         return lambda *arguments: named.setdefault(f"array{len(named)}", make(*arguments))
 
-    def repeat(count, body):
+    def repeat(count, body, until=None):  # the kernels test that flag too
         with cpu.repeat(count):
             body()
 
