@@ -227,7 +227,7 @@ def test_explain_names_what_stands_in_the_way(dev, lib, name, more, where, reaso
     line = line_of(where) + 3 * (name == "search")
     assert any(
         f"<source>:{line}: {name} " in note and reason in note for note in graph.explain().splitlines()
-    )
+    ), graph.explain()
 
 
 @pytest.mark.parametrize(

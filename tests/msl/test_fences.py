@@ -89,6 +89,7 @@ def lib(cpu):
 def ptx_steps(entry):
     """F for a fence of the device, f for one of the block, and A for an atomic, in the order of the text."""
     ptx = generate_ptx(entry, usual_variant(entry), 70, "k")
+    ptx = ptx.replace("atom.acq_rel.gpu.", "fence.gpu;\natom.\nfence.gpu;")
     steps = re.findall(r"^\s*(?:(atom|red|ld\.relaxed|st\.relaxed)\.|(?:fence|membar)\S*\.(\w+);)", ptx, re.M)
     return "".join("A" if atomic else "f" if scope == "cta" else "F" for atomic, scope in steps)
 

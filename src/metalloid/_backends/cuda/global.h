@@ -13,7 +13,7 @@ EXPORT void* __mt_builtin_buffer(void* address) {
 }
 
 // In a graph a launch may start while the previous one ends, so every thread waits for that before it touches
-// memory or exits. An explicit launch_dependents gains nothing, and slows large grids by half.
+// memory or exits. An explicit launch_dependents gains nothing without a gate, and slows large grids by half.
 INLINE void wait_for_previous_launch() {
     if (__mt_dependent_launch) asm volatile("griddepcontrol.wait;" ::: "memory");
 }

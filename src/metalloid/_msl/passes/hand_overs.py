@@ -60,6 +60,14 @@ def spell_out_orders(build: ThreadBuild) -> None:
     def edit(update: Instruction) -> list[str] | None:
         if update.opcode != "atomicrmw" or update.ordering == "monotonic":
             return None
+        if (update.predicate, update.type, update.scope) == (
+            "add",
+            "i32",
+            "device",
+        ):  # one fence fewer than below
+            pointer, amount = (each.value for each in update.operands)
+            code = '"atom.acq_rel.gpu.add.u32 $0, [$1], $2;", "=r,l,r,~{memory}"'
+            return [f"{update.result} = call i32 asm sideeffect {code}(ptr {pointer}, i32 {amount})"]
         fence = f'fence syncscope("{update.scope or "device"}")'
         return [f"{fence} release", update, f"{fence} acquire"]
 
