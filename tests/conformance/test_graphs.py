@@ -242,3 +242,16 @@ def test_a_back_end_refuses_a_command_that_it_does_not_know(dev):
         dev._backend.submit(Novelty())
     with pytest.raises(NotImplementedError, match="cannot run a Novelty"):
         dev._backend.replay([Novelty()], optimize=False).run(1, {}, {})
+
+
+def test_a_guard_keeps_threads_from_addresses_far_outside(dev):
+    """CUDA starts such loads before the guard."""
+    spread = dev.compile("""
+    kernel void spread(device uint* a, const device uint* count, uint i [[thread_position_in_grid]]) {
+        if (i < *count) a[ulong(i) << 32] += 1;
+    }""").spread
+    a, count = dev.zeros(1, np.uint32), dev.array([1], np.uint32)
+    with dev.record() as graph:
+        spread(a, count, threads=4096)
+    graph.run(repeat=3)
+    assert a.item() == 3

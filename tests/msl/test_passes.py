@@ -12,7 +12,7 @@ from metalloid._backends.check.codegen import generate
 from metalloid._backends.commands import Dispatch, Grid, Region, Value
 from metalloid._backends.cpu.codegen import lower
 from metalloid._backends.cuda.codegen import generate_ptx
-from metalloid._backends.cuda.shapes import Form
+from metalloid._backends.cuda.shapes import Assumed, Form
 from metalloid._msl.ir.slots import Privatized
 from metalloid._msl.toolchain.jit import this_processor
 
@@ -23,6 +23,8 @@ struct Wide { float4 rows[8]; };
 kernel void copy(device Wide* to, const device Wide* from, THREAD) { to[i] = from[i]; }
 kernel void scale(device float* a, THREAD) { a[i] *= 2; }
 kernel void wrap(device uint* a, constant uint& n, THREAD) { a[i] %= n; }
+kernel void guarded(device float* a, const device uint* done, THREAD) { if (!*done) a[i] *= 2; }
+kernel void gather(device float* a, const device uint* at, THREAD) { if (!at[0]) a[at[i]] *= 2; }
 kernel void count(device atomic_uint* bins, const device uint* keys, THREAD) {
     atomic_fetch_add_explicit(bins + keys[i] % 64, 1, memory_order_relaxed);
 }
@@ -73,6 +75,17 @@ def test_cuda_copies_a_struct_in_wide_pieces(entry):
 def test_cuda_makes_the_loads_of_four_threads_before_their_stores(entry):
     accesses = "".join(re.findall(r"\b([ls])[dt]\.global", ptx(entry("scale"), form=Form.COARSE)))
     assert "llllssss" in accesses
+
+
+@pytest.mark.parametrize(
+    ("name", "threads", "touches"),
+    [("guarded", 4096, 1), ("gather", 4096, 1), ("scale", 4096, 0), ("guarded", 2**20, 0)],
+)
+def test_cuda_touches_early_what_a_guard_would_delay(entry, name, threads, touches):
+    variant = pinned(entry(name), threads)
+    code = ptx(entry(name), replace(variant, shape=Assumed(extents=(400,) * len(variant.inline))))
+    assert code.count("min.u64 at, at, 399;") == touches
+    assert "ld.relaxed.cta" not in code[code.index("ld.global") :]
 
 
 def test_a_pinned_divisor_needs_no_division(entry):

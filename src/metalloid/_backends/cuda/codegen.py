@@ -21,9 +21,10 @@ from metalloid._util import align_up
 from .passes.build import CudaBuild
 from .passes.entry import ptx_entry
 from .passes.hoist_loads import hoist_loads
+from .passes.prefetch import prefetch_later_loads
 from .passes.uniformity import find_uniformity
 from .passes.widen_memcpy import widen_memcpy
-from .shapes import MAX_THREADS, SIGNAL_BYTES, STEERED, STEERING, Form
+from .shapes import MAX_THREADS, SIGNAL_BYTES, STEERING, Form, assumed_by
 from .symbols import symbol_of
 
 PIPELINE: tuple[Pass[CudaBuild], ...] = (
@@ -37,6 +38,7 @@ PIPELINE: tuple[Pass[CudaBuild], ...] = (
     find_uniformity,  # of the numbered rendezvous
     hoist_loads,  # while atomic adds are still instructions, past which it moves no load
     privatize_atomics,
+    prefetch_later_loads,  # last, since the others would take a touch for a side effect
 )
 
 _GLUE = Path(__file__).parent
@@ -74,6 +76,7 @@ def generate_ptx(
         held_formats=dict(variant.held_formats),
         privatized=variant.privatized,
         form=form,
+        extents=assumed_by(variant).extents,
         keeps_lines=numbered is not None,
     )
     if form == Form.SIGNALLING and build.module.declarations.keys() & {BARRIER_CALL, *SIMD_SYNC_CALLS}:
@@ -83,7 +86,7 @@ def generate_ptx(
     assert not (form == Form.SIGNALLING and build.operations)
     if glue == "coarse.cpp" and not build.fetches:
         return ""
-    tail, is_steered = align_up(layout.size, 8), variant.shape == STEERED
+    tail, is_steered = align_up(layout.size, 8), assumed_by(variant).is_steered
     has_scratch = entry.threadgroup_bytes or any(slot.holds == "threadgroup offset" for slot in layout.slots)
     settings = build.tables + constants(
         dependent_launch=architecture >= 90,

@@ -32,7 +32,7 @@ from metalloid._backends.commands import (
     unknown,
 )
 from metalloid._backends.gates import MOST_BEHIND_STOP, MOST_BEHIND_WHEN, with_gates
-from metalloid._backends.programs import Programs, specialised
+from metalloid._backends.programs import Programs
 from metalloid._errors import DeviceError
 from metalloid._msl.compiler import Entry
 
@@ -40,7 +40,7 @@ from .driver import Gpu, check, count_gpus, cu
 from .memory import Allocator, memsets
 from .program import CudaProgram
 from .replay import CudaReplay
-from .shapes import PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR
+from .shapes import PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR, with_extents
 from .sharing import CudaSharing
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class CudaBackend(Backend):
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
         commands = mapped(commands, self._launchable)
-        program_for = self._programs.for_graph(as_replayed(commands), specialised if optimize else None)
+        program_for = self._programs.for_graph(as_replayed(commands), with_extents if optimize else None)
         return CudaReplay(self, self._gpu, commands, program_for, optimize=optimize)
 
     def stopwatch(self) -> "Stopwatch":

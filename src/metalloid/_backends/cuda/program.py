@@ -24,7 +24,6 @@ from .driver import Gpu, check, cu, raise_status
 from .shapes import (
     MAX_THREADS,
     SIGNAL_BYTES,
-    STEERED,
     STEERING,
     Form,
     Shape,
@@ -32,6 +31,7 @@ from .shapes import (
     as_groups,
     as_indirect,
     as_privatized,
+    assumed_by,
     is_whole,
     may_signal,
 )
@@ -54,7 +54,11 @@ class CudaProgram(Program):
         """Built apart, so that other launches pay nothing for gates."""
         entry = self._entry()
         assert entry
-        return CudaProgram(self._gpu, entry, replace(self._variant, shape=STEERED))
+        return CudaProgram(
+            self._gpu,
+            entry,
+            replace(self._variant, shape=assumed_by(self._variant)._replace(is_steered=True)),
+        )
 
     def _load(self, entry: Entry, form: Form) -> int:
         """0 if the kernel has no such form."""

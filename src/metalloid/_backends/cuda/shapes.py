@@ -2,17 +2,20 @@
 
 import itertools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
-from metalloid._backends.commands import Grid, Size
+from metalloid._backends.block import Variant
+from metalloid._backends.commands import Binding, Dispatch, Grid, Image, Region, Size
+from metalloid._backends.programs import specialised
 from metalloid._util import ceil_div
 
 STEERING = struct.Struct("<3Qi3I")  # see steering.h
 SIGNAL_BYTES = 24  # see signal.h
-STEERED = "steered"  # the `shape` of a variant whose argument block is followed by that
+MAX_PREFETCHING_THREADS = 1 << 17  # with more, other threads fill the wait for memory
 MAX_THREADS = 1024
 PRIVATIZED_BLOCKS_PER_MULTIPROCESSOR = 2
 _WARP_THREADS = 32
@@ -34,6 +37,33 @@ class Form(Enum):
     SIGNALLING = auto()  # see signal.h
     INDIRECT = auto()  # see indirect.cpp
     LOW_REGISTER_INDIRECT = auto()
+
+
+class Assumed(NamedTuple):
+    """The `shape` of a variant."""
+
+    is_steered: bool = False  # see steering.h
+    extents: tuple[
+        int, ...
+    ] = ()  # of each parameter, the bytes that are sure to be there. See passes/prefetch.py
+
+
+def assumed_by(variant: Variant) -> Assumed:
+    return variant.shape if isinstance(variant.shape, Assumed) else Assumed()
+
+
+def with_extents(general: Variant, dispatches: Sequence[Dispatch]) -> Variant:
+    """Specialised for the dispatches."""
+
+    def extent(binding: Binding) -> int:
+        region = binding.region if isinstance(binding, Image) else binding
+        return region.nbytes if isinstance(region, Region) else 0
+
+    variant = specialised(general, dispatches)
+    if dispatches[0].grid.thread_count > MAX_PREFETCHING_THREADS:
+        return variant
+    by_parameter = zip(*(each.bindings for each in dispatches), strict=True)
+    return replace(variant, shape=Assumed(extents=tuple(min(map(extent, each)) for each in by_parameter)))
 
 
 class Shape(NamedTuple):

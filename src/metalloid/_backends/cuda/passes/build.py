@@ -9,5 +9,6 @@ from metalloid._msl.passes.thread import ThreadBuild
 @dataclass(kw_only=True)
 class CudaBuild(ThreadBuild):
     form: Form
+    extents: tuple[int, ...] = ()  # see Assumed
     lanes_together: bool = False  # see uniformity.py
     fetches: bool = False  # whether hoist_loads.py has made a `__mt_fetch`
