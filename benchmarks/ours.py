@@ -9,6 +9,8 @@ from jobs import Job
 
 import metalloid as mt
 
+_arrays = {}
+
 
 @cache
 def library(device: str, source: Path = KERNELS / "kernels.metal"):
@@ -17,8 +19,10 @@ def library(device: str, source: Path = KERNELS / "kernels.metal"):
 
 def replay(job: Job, device: str, *, optimize: bool = True, tune: bool = False) -> Contestant:
     dev = mt.device(device)
-    originals = [dev.array(array) for array in job.arrays]
-    arrays = [dev.array(array) for array in job.arrays]
+    # A job's contestants share its arrays, since where those lie in memory can change a time by a third.
+    if _arrays.get("job") is not job:
+        _arrays.update(job=job, both=[[dev.array(array) for array in job.arrays] for _ in range(2)])
+    originals, arrays = _arrays["both"]
     with dev.record(optimize=optimize) as graph:
         for call in job.calls:
             kernel = library(device, job.source)[call.kernel]

@@ -30,7 +30,7 @@ def _race(settings, solver, make_peers, target):
     expected, dev = solver.reference(), mt.device(settings.device)
     hosts = {"metalloid": Recorded(solver, dev)}
     if settings.unmerged:
-        hosts["unmerged"] = Recorded(solver, dev, optimize=False)
+        hosts["unmerged"] = hosts["metalloid"].unmerged()
     ours = [_checked(solver, expected, name, host.run, host.results) for name, host in hosts.items()]
     times = time_rounds(settings, [*ours, *make_peers(solver, expected)])
     unmerged = times.pop("unmerged", None)

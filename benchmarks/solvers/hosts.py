@@ -1,5 +1,6 @@
 """Runs a solver's job on a Metalloid device."""
 
+import copy
 import inspect
 import time
 from pathlib import Path
@@ -53,6 +54,13 @@ class Recorded(Direct):
         with dev.record(optimize=optimize) as self.graph:
             self.calls()
         self.recording_seconds = time.perf_counter() - start
+
+    def unmerged(self):
+        """On the same arrays, since where they lie in memory can change a time by a third."""
+        twin = copy.copy(self)
+        with self.dev.record(optimize=False) as twin.graph:
+            self.calls()
+        return twin
 
     def repeat(self, count, body, until=None):
         with self.dev.repeat(count):

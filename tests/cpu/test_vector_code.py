@@ -73,6 +73,10 @@ STENCIL(periodic) {
     const uint row = p.y * size.x;
     to[row + p.x] = from[row + (p.x + size.x - 1) % size.x] - from[row + (p.x + 2) % size.x];
 }
+STENCIL(planes) {
+    const uint cells = size.x * size.y, i = p.y * size.x + p.x;
+    for (uint k = 0; k < 3; k++) to[k * cells + i] = from[k * cells + i] + k;
+}
 kernel void centres(device float* to, texture2d<float> from, uint2 p [[thread_position_in_grid]]) {
     const float2 size(from.get_width(), from.get_height());
     to[p.y * from.get_width() + p.x] = from.sample(sampler(filter::linear), (float2(p) + 0.5f) / size).r;
@@ -186,6 +190,16 @@ def test_away_from_the_edges_a_stencil_has_plain_loads(cpu, lib, built, name):
         assert len(re.findall(r"load <\d+ x float>", code)) >= 2
         assert not SLOW.search(code)
     assert SLOW.search(code_of(lowered(lib[name])))
+
+
+def test_planes_of_one_array_have_plain_loads(cpu, lib, built):
+    to, planes = cpu.zeros((3, HEIGHT, WIDTH)), np.stack([FIELD, 2 * FIELD, 3 * FIELD])
+    with cpu.record() as graph:
+        lib.planes(to, cpu.array(planes), threads=(WIDTH, HEIGHT))
+    graph.run()
+    assert_array_equal(to.numpy(), planes + np.arange(3)[:, None, None])
+    for code in inner_classes(built):
+        assert not SLOW.search(code)
 
 
 def test_sampling_at_the_centres_of_texels_has_plain_loads(cpu, lib, built):

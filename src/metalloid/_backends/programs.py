@@ -4,6 +4,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Generic, TypeVar
 
 from metalloid._msl.compiler import Entry
@@ -82,6 +83,7 @@ class Programs(Generic[Built]):
                 program = self.get(entry, variant if self.may_specialise(entry, variant) else base)
                 chosen |= {(entry, base, grid): program for grid in sharing}
 
+        @cache
         def program_for(dispatch: Dispatch) -> Built:
             key = dispatch.entry, general(dispatch), dispatch.grid
             return chosen[key] if key in chosen and dispatch.forbids != "optimize" else self.get(*key[:2])

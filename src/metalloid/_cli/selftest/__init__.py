@@ -1,7 +1,7 @@
 """`metalloid selftest`: runs small jobs on a device, compares them with NumPy, and prints a report fit to send us.
 
-`cases.py`, `plans.py` and `tools.py` have the jobs, and `speed.py` the timings. To add one, write a function under its
-decorator.
+`cases.py`, `plans.py`, `steering.py` and `tools.py` have the jobs, and `speed.py` the timings. To add one, write a
+function under its decorator.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from metalloid._cli import info, options
 from metalloid._msl.toolchain import jit
 from metalloid._profiling.units import duration
 
-from . import plans, tools  # noqa: F401, since importing them adds their cases
+from . import plans, steering, tools  # noqa: F401, since importing them adds their cases
 from .cases import CASES, Case, Result, Unavailable
 from .speed import TIMINGS, Timing
 

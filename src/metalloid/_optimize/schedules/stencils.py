@@ -185,7 +185,7 @@ class StencilFinder:
         self, stencil: Stencil, tasks: Sequence[Task], period: int, total: int, is_unrolled: bool
     ) -> Found | None:
         stages, merging, depth = [task.stage for task in tasks], self._merging, self._choices.depth
-        if 2 * wavefront.used_bytes(stages[:period]) <= merging.cache_bytes and not self._choices.stencils:
+        if wavefront.used_bytes(stages[:period]) <= 0.75 * merging.cache_bytes and not self._choices.stencils:
             return None
         waves = wavefront.schedule(stencil, stages[:period], merging, depth)
         passes = min(waves.passes, self._most_passes(stencil, tasks[:period], is_unrolled=False))

@@ -14,7 +14,7 @@ from metalloid._optimize.obstacles import Obstacle
 from metalloid._optimize.tasks import Task
 
 _MAX_DISTINCT_STAGES = 1024
-_THREADS_WORTH_CACHING = 1 << 20
+_THREADS_WORTH_CACHING = 1 << 18
 
 
 class Tiles(NamedTuple):

@@ -24,6 +24,7 @@ from .windows import Windows
 _MAX_VERSIONED = 48  # gathers in a function, since each takes several copies of its code
 _MAX_COLLECTED = 192
 _MAX_RECORD_BYTES = 256
+_SMALL_ADDENDS = range(-(2**24), 2**30)  # within the room that HUGE_BYTES leaves
 _NEIGHBOURS_BYTES = 32
 
 
@@ -149,7 +150,10 @@ class Memory:
         code = self._code
         if widened := index.widened:
             narrow, cast, scale, addend = widened
-            is_small = is_small and addend == "0"
+            # The narrow part of `f[16000 * plane + i]` is nearly as small as the whole.
+            is_small = (
+                is_small and (known := Value("i64", addend).integer) is not None and known in _SMALL_ADDENDS
+            )
             if (cast == "sext" and not narrow.is_regular) or is_small:
                 if addend != "0":
                     pointer = self._stepped(pointer, Value("i64", addend), size, False)
