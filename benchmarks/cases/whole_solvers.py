@@ -1,6 +1,7 @@
 """Whole solvers: against Numba on the CPU, and against a CUDA graph of the same kernels on the GPU."""
 
 import statistics
+from dataclasses import replace
 from functools import partial
 
 from harness import Contestant, Row, against_best, benchmark, fastest, time_rounds
@@ -28,10 +29,13 @@ def _checked(solver, expected, name, run, results):
 
 def _race(settings, solver, make_peers, target):
     expected, dev = solver.reference(), mt.device(settings.device)
-    hosts = {"metalloid": Recorded(solver, dev)}
+    host = Recorded(solver, dev)
+    ours = [_checked(solver, expected, "metalloid", host.run, host.results)]
     if settings.unmerged:
-        hosts["unmerged"] = hosts["metalloid"].unmerged()
-    ours = [_checked(solver, expected, name, host.run, host.results) for name, host in hosts.items()]
+        fresh = Recorded(solver, dev, optimize=False)  # since not every job starts again from its first state
+        ours.append(
+            replace(_checked(solver, expected, "unmerged", fresh.run, fresh.results), run=host.unmerged().run)
+        )
     times = time_rounds(settings, [*ours, *make_peers(solver, expected)])
     unmerged = times.pop("unmerged", None)
     yield against_best(solver.name, times, target)

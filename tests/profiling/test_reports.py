@@ -147,7 +147,7 @@ def test_the_page_shows_each_kernel_and_graph_and_the_slowest_kernels_lines(dev,
         job.a.fill(0)
         job.add()
     with mt.profile() as p:
-        job.spin(job.long // 10)
+        job.spin(job.long)
         graph.run(repeat=3)
         graph.run()
     text = p._repr_html_()

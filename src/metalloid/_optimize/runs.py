@@ -111,7 +111,7 @@ class Line:
                 repeats = turns > 1 and length == len(tasks)
         obstacles = [obstacle] if obstacle else []
         if not repeats and (turns > 1 or start + length < len(tasks)):
-            found = self._stencils.find(tasks, start, turns)
+            found = self._stencils.find(tasks, start, turns, self._tiles.digest)
             if found.schedule and found.saving > (length - 1) * LAUNCH * (
                 turns if found.length == len(tasks) else 1
             ):

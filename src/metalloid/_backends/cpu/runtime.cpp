@@ -59,7 +59,10 @@ struct Progress {
 static void run_round(Pool& pool, const Step& step, uint usual_workers, ulong begin, ulong end) {
     const float estimate = step.cost->item_nanoseconds * (end - begin);
     const ulong grains = (end - begin + step.grain - 1) / step.grain;
-    const float wanted = larger(estimate / worth_a_worker, smaller<float>(estimate / may_be_worth_a_worker, usual_workers));
+    // Dispatches that are about as large take equally many workers, so that each core keeps its part of the data.
+    const float useful = estimate / may_be_worth_a_worker;
+    const bool takes_all = useful >= 2 && 4 * useful >= usual_workers;
+    const float wanted = larger(estimate / worth_a_worker, takes_all ? usual_workers : smaller<float>(useful, usual_workers));
     const uint workers = smaller<ulong>(smaller<float>(wanted, pool.size), grains);
     if (workers < 2) {
         const long start = now(pool);

@@ -19,11 +19,6 @@ from .thread import ThreadBuild
 _WORDS = 6
 
 
-def count_simd_syncs(module: Module) -> int:
-    """The calls of SIMD-group functions, before they are numbered."""
-    return sum(instruction.callee in SIMD_SYNC_CALLS for instruction in module.functions[THREAD])
-
-
 def number_rendezvous(build: ThreadBuild) -> None:
     module, calls = build.module, {BARRIER_CALL, *SIMD_SYNC_CALLS}
     for name, function in module.functions.items():

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cache as memoised
+from functools import partial
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from metalloid._backends.base import MergeLimits
 from metalloid._backends.commands import Advance, Value
+from metalloid._msl.ir.debuginfo import Position
+from metalloid._msl.toolchain import cache
 from metalloid._optimize.analysis.guesses import Guesser
 from metalloid._optimize.analysis.residuals import Surveyor
 from metalloid._optimize.analysis.stages import Stage
@@ -42,9 +46,26 @@ class StencilFinder:
         self._guesser = Guesser(surveyor.walk)
         self._stencils: dict[tuple[Stage, ...], Stencil | tuple[Obstacle, int]] = {}
 
-    def find(self, tasks: Sequence[Task], start: int, turns: int) -> Found:
+    def find(
+        self, tasks: Sequence[Task], start: int, turns: int, digest: Callable[[Sequence[Task]], str]
+    ) -> Found:
+        """A search that finds nothing is not made again in a later process. `digest` covers the tasks' stages."""
         if not self._is_worth_a_look(tasks[start : start + _LOOKS[0]]):
             return Found()
+        search = memoised(partial(self._search, tasks, start, turns))
+        ahead = tasks[start : start + _LOOKS[1]]
+        steps = [[step.amount for step in task.steps if isinstance(step, Advance)] for task in ahead]
+        key = [digest(tasks), repr((start, turns, self._choices, periods(ahead), steps))]
+        is_found, obstacles = cache.cached_json(
+            "stencils", key, lambda: (bool(search().length), search().obstacles)
+        )
+        return (
+            search()
+            if is_found
+            else Found(obstacles=[Obstacle(text, Position(*at)) for text, at in obstacles])
+        )
+
+    def _search(self, tasks: Sequence[Task], start: int, turns: int) -> Found:
         length, obstacle = self._longest(tasks, start)
         own, obstacles = tasks[start : start + length], [obstacle] if obstacle else []
         best, first = (
@@ -185,7 +206,7 @@ class StencilFinder:
         self, stencil: Stencil, tasks: Sequence[Task], period: int, total: int, is_unrolled: bool
     ) -> Found | None:
         stages, merging, depth = [task.stage for task in tasks], self._merging, self._choices.depth
-        if wavefront.used_bytes(stages[:period]) <= 0.75 * merging.cache_bytes and not self._choices.stencils:
+        if 2 * wavefront.used_bytes(stages[:period]) <= merging.cache_bytes and not self._choices.stencils:
             return None
         waves = wavefront.schedule(stencil, stages[:period], merging, depth)
         passes = min(waves.passes, self._most_passes(stencil, tasks[:period], is_unrolled=False))

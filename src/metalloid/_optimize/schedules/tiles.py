@@ -5,10 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from metalloid._backends.base import MergeLimits
+from metalloid._backends.commands import Value
 from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.toolchain import cache
 from metalloid._optimize.analysis.dependences import Dependences, constant_clash
-from metalloid._optimize.analysis.stages import Stage, Window
+from metalloid._optimize.analysis.stages import Stage, Window, regions_of
 from metalloid._optimize.analysis.tracers import Walk
 from metalloid._optimize.obstacles import Obstacle
 from metalloid._optimize.tasks import Task
@@ -61,6 +62,13 @@ def count_linkable(tasks: Iterable[Task], merging: MergeLimits) -> tuple[int, Ob
     return count, None
 
 
+def _views(stage: Stage) -> list[int | bool]:
+    """Their lengths, and which live values are counters."""
+    values = (each for each in stage.dispatch.bindings if isinstance(each, Value))
+    lengths = [region.nbytes for _, region in regions_of(stage.dispatch)]
+    return lengths + [patch.is_counter for value in values for patch in value.patches]
+
+
 class TileFinder:
     def __init__(
         self, tasks: Sequence[Task], windows: Sequence[Window], merging: MergeLimits, walk: Walk
@@ -96,14 +104,14 @@ class TileFinder:
             spent, budget.work = before - budget.work, before
             return found, spent
 
-        key = [self._digest(tasks), repr((start, budget))]
+        key = [self.digest(tasks), repr((start, budget))]
         (length, tiles, obstacle), spent = cache.cached_json("plan", key, find_and_count)
         budget.work -= spent
         return Found(
             length, tiles and Tiles(*tiles), obstacle and Obstacle(obstacle[0], Position(*obstacle[1]))
         )
 
-    def _digest(self, tasks: Sequence[Task]) -> str:
+    def digest(self, tasks: Sequence[Task]) -> str:
         """Of all that the answer rests on."""
         if self._digests[0] is not tasks:
             numbers = {stage: number for number, stage in enumerate(self._stages)}
@@ -112,7 +120,8 @@ class TileFinder:
             ]
             order = [numbers[task.found] if isinstance(task.found, Stage) else -1 for task in tasks]
             stages = [
-                (each.footprint.key, each.block, each.by_group, each.obstacle("")) for each in self._stages
+                (each.footprint.key, each.block, each.by_group, each.obstacle(""), _views(each))
+                for each in self._stages
             ]
             self._digests = (
                 tasks,
