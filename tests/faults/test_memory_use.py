@@ -114,3 +114,19 @@ def test_nothing_leaks(dev, request):
         assert objects < min(count, 3000), line  # what bounded caches hold comes and goes
         assert host_bytes < 1_500_000, line
         assert device_bytes <= (2 << 20 if scale > 1 else 0), line
+
+
+def test_an_array_is_not_given_memory_that_is_being_unmapped():
+    """Unmapping lets other threads run. Here the new array is made at that very moment."""
+    script = """
+        from metalloid._backends.cpu import fences
+        size, unmap, made = 50 << 20, fences._libc().munmap, []
+        dev.empty(1, np.uint8)
+        fences._libc().munmap = lambda *span: (made.append(dev.empty(size, np.uint8)), unmap(*span))
+        dying = dev.empty(size, np.uint8)
+        fences._libc().munmap = unmap
+        del dying
+        made[0].fill(7)
+        print(made[0][-1].item())
+    """
+    assert lines_of(opening(mt.device("cpu")), script) == ["7"]

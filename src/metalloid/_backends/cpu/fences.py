@@ -73,24 +73,28 @@ class Fenced:
                 raise MemoryError
         self.address: int = self._start + _FENCE + _SLACK
 
+    def prefer_huge_pages(self) -> None:
+        if hasattr(mmap, "MADV_HUGEPAGE"):
+            _libc().madvise(self._start, self._length, mmap.MADV_HUGEPAGE)
+
     def __del__(self) -> None:
         if self._start != -1:
             self._unmap(self._start, self._length)
 
 
-class _Slab(Fenced):
+class _Slab:
     """Room for arrays of one size. It is unmapped when none is left and it has not been used for a while."""
 
     def __init__(self, size: int) -> None:
         pitch = size + _SHARED_SLACK
         count = 1 if len(_slabs) < _most_alone() else max(1, min(_SHARED_BYTES // pitch, _MAX_SHARERS))
-        super().__init__(count * pitch, wide=len(_slabs) < _most_wide())
-        if size >= _HUGE_PAGES_FROM and hasattr(mmap, "MADV_HUGEPAGE"):
-            _libc().madvise(self._start, self._length, mmap.MADV_HUGEPAGE)
-        first = self.address + next(_staggers)
-        self.free = [
-            (first + i * pitch, True) for i in reversed(range(count))
-        ]  # with whether it is all zeros
+        # Held, not inherited: a weak reference can revive an object while its own `__del__` runs.
+        self._area = Fenced(count * pitch, wide=len(_slabs) < _most_wide())
+        if size >= _HUGE_PAGES_FROM:
+            self._area.prefer_huge_pages()
+        first = self._area.address + next(_staggers)
+        # Each address, with whether its memory is all zeros.
+        self.free = [(first + i * pitch, True) for i in reversed(range(count))]
         self.siblings, self.reference = _with_room[size], weakref.ref(self)
         self.keeper = next((kept for limit, kept in _recently_used if count * pitch <= limit), None)
         _slabs.add(self)
@@ -100,9 +104,8 @@ class _Slab(Fenced):
 _slabs: weakref.WeakSet[_Slab] = weakref.WeakSet()
 _with_room: defaultdict[int, list[weakref.ref[_Slab]]] = defaultdict(list)
 _recently_used = (1 << 20, deque[_Slab](maxlen=64)), (33 << 20, deque[_Slab](maxlen=4))  # by size
-_staggers = itertools.cycle(
-    256 * (5 * i % 16) for i in range(16)
-)  # or all would compete for the same cache sets
+# Without these, all arrays would compete for the same cache sets.
+_staggers = itertools.cycle(256 * (5 * i % 16) for i in range(16))
 
 
 class Slot:
@@ -111,9 +114,8 @@ class Slot:
     __slots__ = ("__array_interface__", "_slab", "address", "is_zeroed")
 
     def __init__(self, nbytes: int) -> None:
-        size = align_up(
-            nbytes, max(4096, 1 << nbytes.bit_length() >> 4)
-        )  # few sizes, so that slabs are reused
+        # Few sizes, so that slabs are reused.
+        size = align_up(nbytes, max(4096, 1 << nbytes.bit_length() >> 4))
         self._slab, (self.address, self.is_zeroed) = _take(size)
         self.__array_interface__ = {
             "version": 3,
