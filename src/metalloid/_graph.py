@@ -16,7 +16,7 @@ from ._arguments.wording import Mismatch, counted, describe
 from ._backends.base import AbandonedError, Replay
 from ._backends.commands import Command, Forbidden, Region
 from ._compat.joining import joined
-from ._control.program import Program
+from ._control.program import Program, is_set
 from ._control.recorded import count_dispatches
 from ._errors import ArgumentError
 from ._observers import OBSERVERS, compiling
@@ -44,7 +44,7 @@ class Graph:
         self._recording, self._forbidden = recording, forbidden
         self._program: Program | None = None
         self._replay: Replay | None = None  # if it can run without the program
-        self._programs_until = BoundedDict[Region, Program](_MAX_FLAGS)
+        self._programs_until = BoundedDict[Hashable, Program](_MAX_FLAGS)
         self._choices: Choices | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
         self._last_run: tuple[int, Region | None, dict[Hashable, int]] | None = (
@@ -129,6 +129,8 @@ class Graph:
 
         # A log may be full by now, so each trial starts where the last run did.
         last_repeat, flag, counters = self._last_run or (safe_repeat(program.commands), None, {})
+        if flag and is_set(backend, flag):
+            return Tuning([], "the flag that it last ran until is set, so no pass would run. Clear it first")
         counters = counters if counters and not repeat else _present_values(program)
         variables = self._packed_variables()
         with self._lock:
@@ -193,9 +195,10 @@ class Graph:
         return self._program
 
     def _program_until(self, flag: Region) -> Program:
-        if not (program := self._programs_until.get(flag)):
+        key = flag.address, flag.nbytes  # since another library's flag is borrowed anew for each run
+        if not (program := self._programs_until.get(key)):
             with compiling(f"a graph of {counted(self.dispatches, 'dispatch')}"):
-                program = self._programs_until[flag] = self._build(flag, self._choices)
+                program = self._programs_until[key] = self._build(flag, self._choices)
         return program
 
     def _packed_variables(self) -> dict[Hashable, bytes]:

@@ -177,6 +177,12 @@ class Kernel:
         grid = self._new_grid(None, (threads, 1, _without_numpy(group_size)))
         assert grid
         self._send(arguments, replace(grid, counts=counts_region(self._device, groups, f"{self.name}()")))
+        if not (
+            isinstance(groups, Array)
+            or self._device._backend.sharing.is_ordered
+            or recording_on(self._device)
+        ):
+            self._device.wait()  # before their owner can change the counts
 
     def _send(self, arguments: tuple[Any, ...], grid: Grid | None) -> Dispatch | None:
         """Gives what it submitted, if another call could be like it."""

@@ -162,6 +162,14 @@ def test_a_count_that_went_below_zero_is_named(dev, lib, is_recorded):
     assert set(a.numpy()) == {1}
 
 
+def test_a_count_below_zero_ends_a_loop_whose_flag_is_never_set(dev, lib):
+    a, count = dev.zeros(64, np.uint32), dev.array([2**32 - 1], np.uint32)
+    with dev.record() as graph:
+        lib.bump(a, groups=count, group_size=32)
+    with pytest.raises(mt.KernelError, match="its groups= array holds"):
+        graph.run(repeat=2**40, until=a[0])
+
+
 def test_mistakes_are_named(dev, lib):
     a = dev.zeros(64, np.uint32)
     for grid, message in (

@@ -1,6 +1,7 @@
 """`dev.repeat`, `until=` and `dev.when`, against what Python's `for`, `while` and `if` would do."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -18,6 +19,10 @@ kernel void mix_in(device uint* hash, constant int& k, THREAD) { hash[i] = hash[
 kernel void toss(const device uint* hash, constant uint& odds, device uint* flag) { *flag = (*hash >> 3) % odds == 0; }
 kernel void brighten(texture2d<float, access::read_write> t, uint2 at [[thread_position_in_grid]]) {
     t.write(t.read(at) + 1, at);
+}
+kernel void give_up(device int* a, device uchar* flag) {
+    assert(++*a < 5);
+    *flag = *a > 5;
 }
 
 struct State { float residual; uint done; };
@@ -157,6 +162,39 @@ def test_a_profile_counts_only_what_ran(dev, lib):
         graph.run(repeat=1000, until=done)
     counts = {name: each.count for name, each in profile.kernels.items()}
     assert (counts["add"], counts["reach"], "mix_in" in counts) == (21, 21, False)
+
+
+def test_a_failed_assert_ends_a_loop_whose_flag_is_never_set(dev, lib):
+    if dev.name == "metal":
+        pytest.skip("Metal does not check asserts")
+    a, done = dev.zeros(1, np.int32), dev.zeros(1, np.uint8)
+    with dev.record() as graph, dev.repeat(2**31 - 1, until=done) as passes:
+        lib.give_up(a, done, threads=1)
+    with pytest.raises(mt.KernelError, match=r"give_up\(\): an assert failed"):
+        graph.run()
+    assert 5 <= a.item() == passes.value < 2**31 - 1
+
+
+def test_nothing_is_tuned_by_runs_that_make_no_pass(dev, lib):
+    a, done = dev.zeros(1, np.int32), dev.zeros(1, np.uint8)
+    with dev.record() as graph:
+        lib.add(a, 1, threads=1)
+        lib.reach(a, 3, done, threads=1)
+    graph.run(repeat=9, until=done)
+    assert graph.tune().seconds is None
+
+
+def test_threads_run_loops_of_their_own(dev, lib):
+    def solve(limit):
+        a, done = dev.zeros(1, np.int32), dev.zeros(1, np.uint8)
+        with dev.record() as graph, dev.repeat(1000, until=done) as passes:
+            lib.add(a, 1, threads=1)
+            lib.reach(a, limit, done, threads=1)
+        graph.run()
+        return passes.value, a.item()
+
+    with ThreadPoolExecutor(3) as threads:
+        assert list(threads.map(solve, range(5, 11))) == [(limit, limit) for limit in range(5, 11)]
 
 
 def test_mistakes_are_named(dev, lib):

@@ -84,6 +84,23 @@ def test_sources_and_sensors_do_not_end_the_tiling_and_may_move(dev, lib, form, 
     assert ("keep 21,760 bytes of mirrors" in graph.explain()) == (form == "ir")  # none for v
 
 
+def test_a_flag_is_read_from_where_the_tiles_have_left_it(dev, lib, form, record_tiled):
+    expected = numbers(HEIGHT, WIDTH)
+    expected[5, 5] = 0
+    u, v, after = dev.array(expected), dev.zeros(GRID[::-1], np.uint32), dev.zeros(1, np.uint32)
+    with record_tiled() as graph:
+        with dev.repeat(3):
+            lib.spread(v, u, threads=GRID)
+            lib.spread(u, v, threads=GRID)
+        with dev.when(u[5, 5]):
+            after.copy_from(u[5, 5])
+    graph.run()
+    for _ in range(6):
+        expected = spread(expected)
+    assert after.item() == expected[5, 5] != 0
+    assert tiling(form) in graph.explain() and ":0:" not in graph.explain()
+
+
 def test_steps_with_a_copy_and_a_row_of_receivers_are_tiled(dev, lib, form, record_tiled):
     expected, logged, step = numbers(HEIGHT, WIDTH), [], mt.Counter()
     u, v, log = dev.array(expected), dev.array(expected), dev.zeros((13, WIDTH), np.uint32)

@@ -9,6 +9,8 @@ SOURCE = """
 #define THREAD uint i [[thread_position_in_grid]]
 kernel void add(device int* a, constant int& k, THREAD) { a[i] += k; }
 kernel void next(const device int* before, device int* after, THREAD) { after[i] = 2 * before[i] + 1; }
+vertex float4 cover(uint v [[vertex_id]]) { return float4(v == 1 ? 3 : -1, v == 2 ? 3 : -1, 0, 1); }
+fragment float4 mark(device int* log) { return *log = 7; }
 """
 
 
@@ -61,6 +63,23 @@ def test_running_past_the_end_is_an_error_and_writes_nothing_outside(dev):
     assert (row.value, whole.numpy().tolist()) == (4, [7] * 4 + [0] * 4)
     with pytest.raises(mt.ArgumentError, match="is 4"):
         whole[:4][row].fill(1)
+
+
+def test_the_error_names_the_run_that_was_asked_for(dev):
+    log, frame, never = dev.zeros(3), mt.Counter(), dev.zeros(1, bool)
+    with dev.record() as graph:
+        log[frame].fill(1)
+        frame.advance()
+    with pytest.raises(IndexError, match=r"would reach 3 in graph.run\(repeat=50\)"):
+        graph.run(repeat=50, until=never)
+
+
+def test_a_draw_writes_through_a_view(dev, lib):
+    log, target = dev.zeros(4, np.int32), dev.texture(shape=(1, 1), format="rgba32float")
+    with dev.record() as graph, dev.repeat(3) as k:
+        dev.draw(lib.cover, lib.mark, target=target, vertices=3, fragment_args=[log[k]])
+    graph.run()
+    assert log.numpy().tolist() == [7, 7, 7, 0]
 
 
 def test_a_fill_with_a_variable_keeps_within_its_axis(dev):

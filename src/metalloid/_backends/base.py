@@ -232,6 +232,10 @@ class Backend(Queue):
         """A cheaper way to submit dispatches like this one. It keeps no memory alive."""
         return None
 
+    def has_failure(self) -> bool:
+        """On a GPU, whether work that has finished left an error for `wait` to raise."""
+        return False
+
     def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
         """With whatever its replay needs for each When and Stop. It is called before they are planned."""
         return commands

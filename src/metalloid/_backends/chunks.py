@@ -321,6 +321,8 @@ class ChunkedReplay(Replay):
                 if len(waits) > 1:
                     wait, passes = waits.popleft()
                     wait()
+                    if self._backend.has_failure():  # after which the flag may never be set
+                        self._backend.wait()
                     if not word.value & 1:
                         line.pass_seconds, since = (perf_counter() - since) / passes, perf_counter()
             while waits and not word.value & 1:

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from metalloid._msl.compiler import Compilation, Entry
+from metalloid._msl.ir.debuginfo import Position
 from metalloid._msl.source import Options, Source
 
 from .commands import Command, Dispatch, Fill, Grid, Loop, Region, Size, Stop, Value, When
@@ -48,7 +49,7 @@ def with_gates(commands: Sequence[Command], allocate: Callable[[int], Region]) -
                 gate = allocate(_WORD.size)
                 yield _on_flag("open", gate, command.flag)
                 yield When(gate, tuple(keep(command.body, is_inside=True)))
-                yield from [Fill(gate, bytes(_WORD.size))] * is_inside
+                yield from [Fill(gate, bytes(_WORD.size), Position(FILE, 0))] * is_inside
             else:
                 yield command
 

@@ -81,6 +81,9 @@ class Refusals:
         self._words = (ctypes.c_uint32 * 4).from_address(address)
         self._numbers: dict[tuple[str, Size, int], int] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._words[0])
+
     def number_of(self, name: str, grid: Grid) -> int:
         assert grid.counts
         return self._numbers.setdefault((name, grid.group, grid.counts.nbytes), len(self._numbers) + 1)

@@ -82,8 +82,9 @@ class Counting:
         room = (self.highest.start if self.steps > 0 else self.lowest.start) - value
         return min(most, room // self.steps + 1) if self.steps else most
 
-    def check(self, value: int, repeat: int) -> None:
-        for start in (value, value + (repeat - 1) * self.steps):
+    def check(self, value: int, passes: int, repeat: int) -> None:
+        """`repeat` is that of the whole run, which these passes may be a part of."""
+        for start in (value, value + (passes - 1) * self.steps):
             if start < self.lowest.start:
                 raise self.lowest.refusal(start, repeat)
             if start > self.highest.start:

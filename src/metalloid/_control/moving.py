@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, compress
 from math import gcd
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from metalloid._backends.base import Backend
 from metalloid._backends.commands import (
     Copy,
     Dispatch,
+    Draw,
     Fill,
     Grid,
     Operation,
@@ -54,11 +55,9 @@ def moving_regions(operation: Operation) -> list[Region]:
 
 def may_alias(operation: Operation) -> bool:
     """Whether a view may meet another argument while one of them is written. A copy of it would then not do."""
-    if not isinstance(operation, Dispatch):
-        return False
     reached = [
-        (each, each is not binding or _is_written(operation, number))
-        for number, binding in enumerate(operation.bindings)
+        (each, each is not binding or writes)
+        for binding, writes in zip(bindings_of(operation), _writes(operation), strict=True)
         for each in resources_of(binding)
         if isinstance(each, Region)
     ]
@@ -68,9 +67,19 @@ def may_alias(operation: Operation) -> bool:
     )
 
 
-def _is_written(dispatch: Dispatch, number: int) -> bool:
-    parameter = dispatch.entry.signature.parameters[number]
-    return getattr(parameter.type, "writable", False) and is_written(dispatch.entry, parameter.position)
+def _writes(operation: Operation) -> list[bool]:
+    """For each binding, whether it may be written."""
+    if isinstance(operation, Draw):
+        stages = operation.pipeline.vertex, operation.pipeline.fragment
+        return [
+            getattr(each.type, "writable", False) for stage in stages for each in stage.signature.parameters
+        ]
+    if not isinstance(operation, Dispatch):
+        return []
+    return [
+        getattr(each.type, "writable", False) and is_written(operation.entry, each.position)
+        for each in operation.entry.signature.parameters
+    ]
 
 
 class Mover:
@@ -87,12 +96,10 @@ class Mover:
             yield from self._transfer(Copy(self._spare(view), view))
         bindings = bindings_of(operation)
         yield with_bindings(operation, (self._spare(each) if each in views else each for each in bindings))
-        if isinstance(operation, Dispatch):
-            for view in views:
-                if any(
-                    each == view and _is_written(operation, number) for number, each in enumerate(bindings)
-                ):
-                    yield from self._transfer(Copy(view, self._spare(view)))
+        written = list(compress(bindings, _writes(operation)))
+        for view in views:
+            if view in written:
+                yield from self._transfer(Copy(view, self._spare(view)))
 
     def _transfer(self, transfer: Fill | Copy) -> Iterator[Operation]:
         target = transfer.target

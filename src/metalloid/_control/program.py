@@ -57,6 +57,7 @@ class Program(Replay):
         return self._replay(*self._wanted[0]) if is_alone and self._wanted else None
 
     def run(self, repeat: int, variables: Variables, counters: Counters) -> None:
+        self._repeat = repeat  # for errors
         if self._until and self._parts and isinstance(loop := self._parts[0], Steered):
             self._follow(loop, repeat, variables, counters)
         else:
@@ -77,7 +78,7 @@ class Program(Replay):
         safe = self._safe_passes(stretch, starts, repeat)
         if safe < repeat and not stretch.has_conditions:
             for key, counting in stretch.countings.items():
-                counting.check(starts[key], repeat)
+                counting.check(starts[key], repeat, self._repeat)
         if safe:
             counters.update(starts)
             if stretch.is_direct:
@@ -111,13 +112,9 @@ class Program(Replay):
                     counters.update(own if made else {})
                 if made < safe:
                     return
-        while made < count and (loop.flag is None or self._is_set(loop.flag) == loop.wanted):
+        while made < count and (loop.flag is None or is_set(self._backend, loop.flag) == loop.wanted):
             self._run(loop.parts, 1, variables, counters)
             made += 1
-
-    def _is_set(self, flag: Region) -> bool:
-        self._backend.queue.read(flag, value := np.empty(flag.nbytes, np.uint8))
-        return any(value.tobytes())
 
     def _observed(self, replay: Replay) -> Replay:
         return self._backend.queue.replaying(replay) if OBSERVERS else replay
@@ -158,6 +155,12 @@ class Program(Replay):
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(note for each in self._wanted for note in self._replay(*each).notes()))
+
+
+def is_set(backend: Backend, flag: Region) -> bool:
+    """Waits for the device."""
+    backend.queue.read(flag, value := np.empty(flag.nbytes, np.uint8))
+    return any(value.tobytes())
 
 
 def _title(loop: Steered) -> str:

@@ -56,7 +56,7 @@ class Values:
         }
         for counter, first in self._own_counters.items():
             try:
-                stretch.countings[counter].check(first, 1)
+                stretch.countings[counter].check(first, 1, 1)
             except ArgumentError as error:
                 raise refusal("the app could not make even one pass", str(error)) from None
 

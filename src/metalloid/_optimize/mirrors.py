@@ -125,6 +125,8 @@ def _rebound(command: Command, others: Mapping[tuple[int, int], Memory]) -> Comm
             return replace(command, target=rebound(command.target))
         case Copy():
             return replace(command, target=rebound(command.target), source=rebound(command.source))
-        case Loop() | When():
+        case Loop():
             return replace(command, body=tuple(_rebound(each, others) for each in command.body))
+        case When():
+            return When(rebound(command.flag), tuple(_rebound(each, others) for each in command.body))
     return command

@@ -107,9 +107,15 @@ class CommandBuffer(Object):
         self.gpu.polls = 0
 
     def run(self):
-        actions, self.actions = self.actions, []
         self.queue.unfinished -= 1
-        self.state, began, before = "Error", perf_counter(), self.gpu.dispatches
+        try:
+            self.run_actions()
+        finally:  # and no sooner, since another thread may be polling
+            self.state = "Completed" if self.state == "Completed" else "Error"
+
+    def run_actions(self):
+        actions, self.actions = self.actions, []
+        began, before = perf_counter(), self.gpu.dispatches
         if self.gpu.failures:
             self.failure = Error(self.gpu.failures.pop(0))
             return
@@ -123,10 +129,8 @@ class CommandBuffer(Object):
         else:
             each = self.gpu.dispatch_seconds
             seconds = each * (self.gpu.dispatches - before) if each else perf_counter() - began
-            self.state, self.times = (
-                "Completed",
-                (began, began + seconds) if self.gpu.has_clock else (0.0, 0.0),
-            )
+            self.times = (began, began + seconds) if self.gpu.has_clock else (0.0, 0.0)
+            self.state = "Completed"
             self.gpu.longest_seconds = max(self.gpu.longest_seconds, seconds)
 
     @selector

@@ -122,7 +122,7 @@ class CheckBackend(Backend):
             return not run.totals.is_stopped
 
     def replay(self, commands: Sequence[Command], *, optimize: bool) -> Replay:
-        return CheckReplay(commands, self._perform)
+        return CheckReplay(commands, self._perform, self._raise_failure)
 
     def stopwatch(self) -> CheckStopwatch:
         return CheckStopwatch(self, self._programs.for_dispatch, self._perform)
@@ -130,6 +130,10 @@ class CheckBackend(Backend):
     def wait(self) -> None:
         with self._lock:
             self._waits.note_wait()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
+        with self._lock:
             self._log.flush()
             if self._assertions.failed.value:
                 self._assertions.raise_failure()

@@ -11,8 +11,13 @@ from metalloid._backends.present import as_present
 class CheckReplay(Replay):
     """`perform` tells whether the operation ran to its end. One that did not stops the replay."""
 
-    def __init__(self, commands: Sequence[Command], perform: Callable[[Operation], bool]) -> None:
-        self.commands, self._perform = commands, perform
+    def __init__(
+        self,
+        commands: Sequence[Command],
+        perform: Callable[[Operation], bool],
+        raise_failure: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.commands, self._perform, self._raise_failure = commands, perform, raise_failure
 
     def run(
         self, repeat: int, variables: Mapping[Hashable, bytes], counters: MutableMapping[Hashable, int]
@@ -28,6 +33,7 @@ class CheckReplay(Replay):
                         case Stop(flag):
                             if _is_set(flag):
                                 return
+                            self._raise_failure()  # after which the flag may never be set
                         case Advance(key, amount):
                             counters[key] += amount
                         case _ if not isinstance(command, Operation):

@@ -263,6 +263,9 @@ class CpuReplay(Replay):
                     _, _, repeat, _, _, refused = _PROGRESS.unpack_from(image)
                     if repeat:
                         pool.raise_fault()
+                        # After a failed assert, the flag may never be set.
+                        if pool.assertions.failed and isinstance(self.commands[0], Stop):
+                            pool.wait()
                     if refused:
                         raise self._refusal(refused)
             finally:

@@ -154,6 +154,9 @@ class CudaBackend(Backend):
     def _launchable(self, command: Command) -> Command:
         return self._within_parameter_limit(command) if isinstance(command, Dispatch) else command
 
+    def has_failure(self) -> bool:
+        return bool(self._gpu.assertions.failed or self._gpu.refusals)
+
     def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
         return with_gates(commands, self.spare)
 

@@ -137,6 +137,9 @@ class MetalBackend(Backend):
         self._builder.render_state(draw.pipeline, draw.target.format)  # so that errors come at the call
         return [draw]
 
+    def has_failure(self) -> bool:
+        return bool(self._preparer.refusals_so_far)
+
     def steered(self, commands: Sequence[Command]) -> Sequence[Command]:
         return with_gates(commands, self.spare)
 
@@ -158,7 +161,8 @@ class MetalBackend(Backend):
 
     def wait(self) -> None:
         self._queue.wait()
-        self._preparer.raise_refusal()
+        if refusals := self._preparer.refusals_so_far:
+            refusals.raise_any()
 
 
 def count_devices() -> int:

@@ -270,10 +270,10 @@ class Preparer:
     def _refusals(self) -> Refusals:
         return Refusals(self._refused.address)
 
-    def raise_refusal(self) -> None:
-        """After a wait."""
-        if "_refusals" in vars(self):
-            self._refusals.raise_any()
+    @property
+    def refusals_so_far(self) -> Refusals | None:
+        """None until a dispatch has taken its groups from an array."""
+        return self._refusals if "_refusals" in vars(self) else None
 
     def _with_texture(self, transfer: Fill | Copy) -> Iterator[Step]:
         """A blit's other end is a buffer, at a whole word and a whole texel. Anything else goes through one that is."""

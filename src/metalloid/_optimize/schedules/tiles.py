@@ -39,9 +39,9 @@ def link_obstacle(first: Task, task: Task, merging: MergeLimits) -> Obstacle | N
     if merging.form != "source" or ours is theirs or first.is_transfer or task.is_transfer:
         return None
     if ours.compilation is not theirs.compilation:
-        return task.stage.obstacle(f"is of another library than {theirs.name}")
+        return task.stage.obstacle(f"is of another library than {theirs.signature.name}")
     if not ours.compilation.same_file(ours.home, theirs.home):
-        return task.stage.obstacle(f"is in another file than {theirs.name}")
+        return task.stage.obstacle(f"is in another file than {theirs.signature.name}")
     if {each.index: each.data for each in ours.constants} != {
         each.index: each.data for each in theirs.constants
     }:
