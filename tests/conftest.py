@@ -46,6 +46,20 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("dev", names, indirect=True, scope="session")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A bare `pytest` leaves out the slow tests. CI runs them next."""
+    for item in items:
+        if item.get_closest_marker("slow_when_simulated") and device_of(item) in ("check", *STANDINS):
+            item.add_marker("slow")
+    if config.args_source == config.ArgsSource.TESTPATHS and not config.option.markexpr:
+        config.option.markexpr = "not slow"
+
+
+def device_of(item):
+    return item.callspec.params.get("dev") if hasattr(item, "callspec") else None
+
+
 @pytest.fixture(scope="module", autouse=True)
 def short_collections():
     """Or each `gc.collect()` would look through all that the earlier files have compiled and imported."""
@@ -70,7 +84,7 @@ def cpu():
 @pytest.fixture(autouse=True)
 def standin_model(request, monkeypatch):
     """The model, if `dev` is Metal's stand-in. It is then what `mt.device("metal")` gives."""
-    name = request.node.callspec.params.get("dev") if hasattr(request.node, "callspec") else None
+    name = device_of(request.node)
     if name not in STANDINS:
         return None
     monkeypatch.setitem(_device._opened, ("metal", 0), request.getfixturevalue("dev"))

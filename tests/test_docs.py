@@ -88,6 +88,7 @@ def runs_here(command):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path):
     assert not page.others, "nothing runs blocks of that language: mark output as text"
     assert page.text.count("```") == 2 * len(BLOCK.findall(page.text)), "a block is indented or not closed"
@@ -112,6 +113,7 @@ def test_examples_run(page, tmp_path):
         for library in page.libraries
     ],
 )
+@pytest.mark.slow
 def test_examples_with_other_libraries_run(page, library, tmp_path):
     if not find_spec(library) or (library == "cupy" and "cuda" not in mt.devices()):
         pytest.skip(f"needs {library}")

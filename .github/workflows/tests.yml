@@ -31,7 +31,7 @@ jobs:
       - run: pip install -e ".[test]"
       - run: metalloid selftest --speed
       # Real cores reorder memory, which emulation does not: tests/conformance/test_hand_overs.py can fail only here.
-      - run: pytest -n auto
+      - run: pytest -n auto tests
         if: ${{ !cancelled() }}
 
   emulated:
@@ -64,7 +64,7 @@ jobs:
       - run: pip install -e ".[test]"
       - run: metalloid selftest --speed
       # Also after a failed self-test, which the suite may explain.
-      - run: pytest -n auto --device ${{ matrix.device }}
+      - run: pytest -n auto tests --device ${{ matrix.device }}
         if: ${{ !cancelled() }}
         env:
           MTL_DEBUG_LAYER: "0" # it writes to stderr, which some tests expect to be empty

@@ -64,6 +64,7 @@ def test_a_bad_size_is_refused(command, count, message):
 @pytest.mark.parametrize(
     "arguments", [("heat", "--side", 32, "--steps", 20), ("plasma", "--particles", 20_000, "--cells", 32)]
 )
+@pytest.mark.slow
 def test_plot(command, tmp_path, arguments):
     pytest.importorskip("matplotlib")
     picture = tmp_path / "picture.png"
@@ -71,6 +72,7 @@ def test_plot(command, tmp_path, arguments):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_grayscale_of_the_users_picture(command, tmp_path):
     pytest.importorskip("matplotlib")
     pixels = np.random.default_rng(0).integers(0, 256, (20, 31, 3), np.uint8)

@@ -27,7 +27,7 @@ def pytest_runtest_call(item):
 
 
 @pytest.fixture(autouse=True)
-def also_build_for_cuda(monkeypatch, pytestconfig, tmp_path, standin_model):
+def also_build_for_cuda(monkeypatch, pytestconfig, tmp_path_factory, standin_model):
     built = {}
     build = CpuProgram.__init__
 
@@ -47,7 +47,8 @@ def also_build_for_cuda(monkeypatch, pytestconfig, tmp_path, standin_model):
         assert ".visible .entry kernel(" in ptx
         assert ".extern .func" not in ptx, f"{entry.signature.name} calls a function that nothing defines"
         if PTXAS:
-            (tmp_path / "kernel.ptx").write_text(ptx)
+            folder = tmp_path_factory.mktemp("ptx")
+            (folder / "kernel.ptx").write_text(ptx)
             command = [PTXAS, "-arch=sm_90", "-O0", "kernel.ptx", "-o", "kernel.cubin"]
-            assembled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+            assembled = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert assembled.returncode == 0, assembled.stderr

@@ -8,6 +8,8 @@ from rasteriser import from_pixels, paint, rasterise
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 SOURCE = """
 #include <metal_stdlib>
 using namespace metal;

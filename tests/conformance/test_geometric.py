@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow_when_simulated
+
 ETA = 1.25
 
 EVALUATE = """

@@ -178,6 +178,7 @@ def test_graphs_without_dispatches(dev):
     assert (nothing.dispatches, counting.launches, step.value) == (0, 0, 2000)
 
 
+@pytest.mark.slow_when_simulated
 def test_a_long_graph(dev, lib):
     state = dev.zeros(4, np.uint32)
     with dev.record(optimize=False) as graph:

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from expression_table import INTEGERS
 
+pytestmark = pytest.mark.slow_when_simulated
+
 
 def references(info, x, y, z):
     """The value of each expression, before it wraps to the type."""

@@ -271,6 +271,7 @@ def random_program(rng, depth, *, in_loop=False):
 
 
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow_when_simulated
 def test_random_programs(dev, lib, merge_seed, part):
     rng = random.Random(4 * merge_seed + part)
     for _ in range(4):

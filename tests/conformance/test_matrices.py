@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from expression_table import check_expressions
 
+pytestmark = pytest.mark.slow_when_simulated
+
 HEADER = "#include <metal_stdlib>\nusing namespace metal;\n"
 SHAPES = list(itertools.product([2, 3, 4], repeat=2))
 

@@ -300,6 +300,7 @@ def test_dispatches_run_unmerged_if_the_device_refuses(dev, lib, monkeypatch):
     assert "too many registers" in graph.explain()
 
 
+@pytest.mark.slow_when_simulated
 def test_random_graphs_give_the_same_bits_merged_and_unmerged(dev, lib, merge_seed):
     generated = dev.compile(library_source(merge_seed))
     graphs = 24 if dev._backend.merging.form == "commands" else 3  # each wrapper takes a compilation

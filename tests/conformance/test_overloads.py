@@ -5,6 +5,8 @@ import pytest
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 HEADER = "#include <metal_stdlib>\nusing namespace metal;\n"
 SPACES = """
 template <class T> int pointer(thread T*) { return 1; }

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.slow_when_simulated
+
 # The name in pack_float_to_*: the name in unpack_*_to_float, and each field's width from the lowest bit up.
 FORMATS = {
     "unorm4x8": ("unorm4x8", (8, 8, 8, 8)),

@@ -1,6 +1,9 @@
 """Numbers that are stored as pixel formats store them."""
 
 import numpy as np
+import pytest
+
+pytestmark = pytest.mark.slow_when_simulated
 
 SOURCE = """
 #include <metal_stdlib>

@@ -6,6 +6,8 @@ from expression_table import check_expressions
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 SOURCE = """
 #include <metal_stdlib>
 using namespace metal;

@@ -4,6 +4,8 @@ from expression_table import check_expressions
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 HEADER = "#include <metal_stdlib>\nusing namespace metal;\n"
 INDEX = "uint i [[thread_position_in_grid]]"
 SIZES = {"bool": 1, "char": 1, "uchar": 1, "short": 2, "ushort": 2, "half": 2, "bfloat": 2}

@@ -5,6 +5,7 @@ import pytest
 from metalloid._cli import main
 
 
+@pytest.mark.slow
 def test_it_passes(dev, standin_model, capsys):
     if standin_model:
         pytest.skip("tests/metal runs it there")

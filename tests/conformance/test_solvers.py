@@ -9,6 +9,8 @@ sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import solvers
 from solvers.hosts import Recorded, check
 
+pytestmark = pytest.mark.slow_when_simulated
+
 SMALL = (
     solvers.Waves(n=37, steps=40),
     solvers.Elastic(n=18, steps=12),

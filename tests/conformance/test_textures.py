@@ -10,6 +10,8 @@ from texture_reference import decoded, encoded, fetched, parts, random_texels, s
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 SOURCE = """#include <metal_stdlib>
 using namespace metal;
 #define AT(type) type at [[thread_position_in_grid]]

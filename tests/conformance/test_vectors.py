@@ -4,6 +4,8 @@ from expression_table import INTEGERS, check_expressions
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow_when_simulated
+
 HEADER = "#include <metal_stdlib>\nusing namespace metal;\n"
 SETUP = "float4 v(1, 2, 3, 4);"
 

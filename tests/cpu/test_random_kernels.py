@@ -16,7 +16,9 @@ PROCESSORS = {"this one": this_processor(), "AVX2": AVX2, "SSE": SSE}
 KERNELS = 3
 
 
-@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name == "this one" else pytest.mark.slow) for name in PROCESSORS]
+)
 def test_vector_code_gives_the_bits_of_scalar_code(name, merge_seed, monkeypatch, built):
     if name != "this one" and not can_run(PROCESSORS[name]):
         pytest.skip(f"this processor lacks {name}")

@@ -46,6 +46,7 @@ def test_solve(dev, side):
 
 
 @pytest.mark.parametrize(("side", "passes"), [(1, 1), (67, 5)])
+@pytest.mark.slow
 def test_grayscale(dev, side, passes):
     outcome = grayscale.run(dev, side=side, passes=passes)
     assert outcome.correct, outcome.evidence
@@ -62,6 +63,7 @@ def test_grayscale_loads_a_picture_at_its_brightness(tmp_path, dtype, level):
     np.testing.assert_array_equal(pixels, np.broadcast_to([200, 200, 200, 255], (3, 5, 4)))
 
 
+@pytest.mark.slow_when_simulated
 def test_plasma(dev):
     outcome = plasma.run(dev, particles=19_999, cells=100, steps=150)
     assert outcome.correct, outcome.evidence
@@ -114,6 +116,7 @@ def test_a_wave_that_does_not_grow_has_no_growth_rate(amplitude):
     ids=list(DEMOS),
 )
 @pytest.mark.unchecked("wrong on purpose")
+@pytest.mark.slow
 def test_a_faulty_kernel_is_reported_as_wrong(dev, monkeypatch, tmp_path, module, right, wrong, sizes):
     faulty = tmp_path / "faulty.metal"
     faulty.write_text(module.SOURCE.read_text().replace(right, wrong))
@@ -122,6 +125,7 @@ def test_a_faulty_kernel_is_reported_as_wrong(dev, monkeypatch, tmp_path, module
     assert not module.run(dev, **(module.DEMO.default_sizes(dev) | sizes)).correct
 
 
+@pytest.mark.slow
 def test_grayscale_allows_forms_that_differ_as_the_specification_lets_them(cpu, monkeypatch, tmp_path):
     drawn, read = "gray_of(source.sample(nearest, in.uv))", "gray_of(source.read(pixel))"
     text = grayscale.SOURCE.read_text().replace(drawn, f"float4(half4({drawn}))")  # goes through halves

@@ -127,6 +127,7 @@ def test_an_inner_graph_that_must_not_be_merged(cpu, lib, built):
     ],
     ids=["conjugate gradients", "multigrid", "waves"],
 )
+@pytest.mark.slow
 def test_a_solver(cpu, built, solver, merged):
     named = {}
 

@@ -37,6 +37,7 @@ def test_the_host_runs_out_and_recovers():
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_hundred_thousand_arrays_are_distinct_and_leave_mappings_to_spare():
     cpu = mt.device("cpu")
     arrays = [cpu.empty(1 + i % 3 * 2000, np.int32) for i in range(100_000)]
@@ -102,6 +103,7 @@ LEAKS = """
 
 
 @linux_only
+@pytest.mark.slow
 def test_nothing_leaks(dev, request):
     if dev.name == "check":
         pytest.skip("the checker is too slow for a million calls")

@@ -11,6 +11,8 @@ import pytest
 
 import metalloid as mt
 
+pytestmark = pytest.mark.slow
+
 N = 1024
 SLOW = 5_000_000  # turns of slow_twice
 SLEEP = 100_000_000  # clock cycles

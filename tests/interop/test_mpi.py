@@ -47,6 +47,7 @@ def result_of(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_heat_with_halo_exchange(result_of):
     side, steps = 67, 45
     alone, *split = (
@@ -62,6 +63,7 @@ def test_heat_with_halo_exchange(result_of):
     np.testing.assert_allclose(alone, u, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_plasma_with_an_all_reduce(result_of):
     alone, split = (result_of(ranks, "plasma_mpi.py", "--particles=20002") for ranks in (1, 2))
     np.testing.assert_allclose(split, alone, atol=1e-3 * np.abs(alone).max())

@@ -62,6 +62,7 @@ def test_only_a_command_that_depends_on_an_earlier_one_has_a_barrier(rig):
     assert list(rig.gpu.ranges) == [[False, False, True, True, True]]
 
 
+@pytest.mark.slow
 def test_long_graphs_are_cut_into_ranges_and_command_buffers(rig, monkeypatch):
     with rig.dev.record(optimize=False) as graph:
         for _ in range(16385):

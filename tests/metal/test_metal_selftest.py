@@ -27,6 +27,7 @@ def selftest(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_sound_device_passes(selftest):
     status, report = selftest("m1")
     assert status == 0, report

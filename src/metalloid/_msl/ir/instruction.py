@@ -7,9 +7,8 @@ new instructions as plain text.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping
+from typing import Generic, NamedTuple, TypeVar
 
 from .syntax import (
     LOCAL,
@@ -58,8 +57,22 @@ class Gep(NamedTuple):
     indices: list[Operand]
 
 
+Value = TypeVar("Value")
+
+
+class _kept(Generic[Value]):
+    """`cached_property` without the lock that it has in Python 3.11, which took a twentieth of a build."""
+
+    def __init__(self, read: Callable[[Instruction], Value]) -> None:
+        self._read, self._name = read, read.__name__
+
+    def __get__(self, instruction: Instruction, _: type) -> Value:
+        value = instruction.__dict__[self._name] = self._read(instruction)
+        return value
+
+
 class Instruction(str):
-    @cached_property
+    @_kept
     def _head(self) -> re.Match[str]:
         head = _HEAD.match(self)
         assert head, self
@@ -91,7 +104,7 @@ class Instruction(str):
         body = _WORD.sub(lambda word: replacements.get(word[0], word[0]), self[head:])
         return self if body == self[head:] else Instruction(self[:head] + body)
 
-    @cached_property
+    @_kept
     def attachments(self) -> str:
         """The metadata at the end, with its leading comma."""
         found = _ATTACHMENTS.search(self) if "!" in self else None
@@ -108,7 +121,7 @@ class Instruction(str):
         node = attachment(self.attachments, "dbg")
         return f", !dbg {node}" if node else ""
 
-    @cached_property
+    @_kept
     def _body(self) -> str:
         return self[self._head.end() : len(self) - len(self.attachments)].strip()
 
@@ -126,7 +139,7 @@ class Instruction(str):
         """Without attachments."""
         return Instruction(" ".join(filter(None, (self._head[0], self.predicate, ", ".join(fields)))))
 
-    @cached_property
+    @_kept
     def operands(self) -> list[Operand]:
         """The values that it takes, in order. Those of a call are its arguments."""
         opcode = self.opcode
@@ -150,12 +163,12 @@ class Instruction(str):
             fields = fields[:-2]
         return list(map(read_operand, fields[: _VALUE_COUNTS.get(opcode)]))
 
-    @cached_property
+    @_kept
     def uses(self) -> list[str]:
         """The local names that it mentions, which include those of blocks and types."""
         return LOCAL.findall(self._body)
 
-    @cached_property
+    @_kept
     def type(self) -> str:
         """Of its result. For `extractvalue`, which may need the module's types, see `layout.result_type`."""
         opcode = self.opcode
@@ -231,13 +244,15 @@ class Instruction(str):
             return None
         return Gep(leading_type(self._body), self.operands[0], self.operands[1:])
 
-    @cached_property
+    @_kept
     def _called(self) -> re.Match[str] | None:
         return _CALLED.search(self, self._head.end()) if self.opcode == "call" else None
 
-    @cached_property
+    @property
     def callee(self) -> str | None:
         """None if this is no call, or a call through a pointer."""
+        if "call " not in self:  # most passes ask only this of most lines, which then need no parsing
+            return None
         return self._called[1][1:] if self._called and self._called[1][0] == "@" else None
 
     @property

@@ -6,6 +6,7 @@ one must skip it, as the readers here do.
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 NAME = r'(?:"[^"]*"|[-\w$.]+)'
@@ -45,6 +46,7 @@ class Operand(NamedTuple):
         return int(self.value) if self.value.removeprefix("-").isdigit() else None
 
 
+@lru_cache(maxsize=4096)
 def read_operand(text: str) -> Operand:
     """From a type and a value, leaving out the attributes between them and an atomic's ordering after them."""
     type_ = leading_type(text)

@@ -153,7 +153,9 @@ class _Extractor:
             return found[0]
 
         head, quote, tail = line.partition(' c"')  # the bytes of a string are not ours to edit
-        head = _CAST.sub("bitcast", _SPACE.sub("", _NOISE.sub("", head)))
+        head = _NOISE.sub("", head)
+        if "addrspace" in head:
+            head = _CAST.sub("bitcast", _SPACE.sub("", head))
         if quote:
             text, _, rest = tail.partition('"')
             return f'{_SYMBOL.sub(rename, head)} c"{text}"{self._neutral(unit, rest)}'
