@@ -120,7 +120,7 @@ def time_rounds(settings: Settings, contestants: Sequence[Contestant]) -> dict[s
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
-def against_best(name: str, times: dict[str, float], target: float, *, per: int = 1) -> Row:
+def against_best(name: str, times: dict[str, float], target: float | None, *, per: int = 1) -> Row:
     """Compares "metalloid" with the fastest of the rest. `per` is the number of operations in a run."""
     peers = {peer: seconds / per for peer, seconds in times.items()}
     ours = peers.pop("metalloid")

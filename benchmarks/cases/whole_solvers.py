@@ -17,7 +17,7 @@ ON_GPU = {
     Heat(1024, 1000): 1.5,
     LARGE_HEAT: 2.3,
     **dict(zip(SUITE, (2.0, 1.4, 1.5, 2.5, 2.0, 2.0, 1.4), strict=True)),
-    **dict.fromkeys(WATERS, 1.0),
+    **dict.fromkeys(WATERS),  # bound by arithmetic, which no schedule saves
 }
 
 

@@ -47,9 +47,8 @@ class Graph:
         self._programs_until = BoundedDict[Hashable, Program](_MAX_FLAGS)
         self._choices: Choices | None = None
         self._why_unusable = "its recording is still open. Use it after the `with` block."
-        self._last_run: tuple[int, Region | None, dict[Hashable, int]] | None = (
-            None  # with where Counters began
-        )
+        # Its repeat, its flag, and where its Counters began.
+        self._last_run: tuple[int, Region | None, dict[Hashable, int]] | None = None
         self._lock = Lock()
         _GRAPHS.add(self)
 

@@ -227,7 +227,7 @@ def test_a_whole_graph_that_merges_takes_many_passes_at_once(cpu, lib, built):
 
 
 def test_loops_copies_and_two_libraries_from_a_metal_recording(built, monkeypatch):
-    monkeypatch.setattr(chunks, "_MAX_UNROLLED", 8)  # so that a short loop stays one
+    monkeypatch.setattr(chunks, "MAX_UNROLLED", 8)  # so that a short loop stays one
     dev = App(None).dev
     lib, other = dev.compile(SOURCE, constants={"SHIFT": 3}), dev.compile(OTHER, constants={"SHIFT": 4.0})
     a, spare, apart = dev.array(np.arange(8.0), np.float32), dev.empty(24), dev.zeros(8)

@@ -25,9 +25,8 @@ from .wording import Mismatch
 if TYPE_CHECKING:
     from metalloid._msl.toolchain.jit import LoadedCode
 
-CachedCall: TypeAlias = tuple[
-    bytes, tuple[PreparedLaunch, object]
-]  # the C++ struct, and the objects that it points to
+# The C++ struct, and the objects that it points to.
+CachedCall: TypeAlias = tuple[bytes, tuple[PreparedLaunch, object]]
 
 _CACHED_CALL, _STEP = struct.Struct("<4Qq"), struct.Struct("<5qQ")
 _ARRAY, _INTEGER, _REAL, _OTHER, _TEXTURE = range(5)

@@ -52,9 +52,8 @@ class Counting:
     steps: int = 0
     lowest: Bound = Bound(LOWEST.value, LOWEST)  # noqa: RUF009
     highest: Bound = Bound(HIGHEST.value, HIGHEST)  # noqa: RUF009
-    start: int | None = (
-        None  # if the stretch sets the Counter before it uses it, so that no earlier value matters
-    )
+    # If the stretch sets the Counter before it uses it, so that no earlier value matters.
+    start: int | None = None
 
     @staticmethod
     def within(lowest: Limit, highest: Limit) -> Counting:

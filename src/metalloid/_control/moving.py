@@ -41,9 +41,8 @@ from metalloid._msl.source import Options, Source
 MOST_MOVES, LARGEST_PATTERN = 2, 256  # as in moving.metal
 _PLACE, _COUNTS_AT = struct.Struct("<2Q2I"), 16
 _GROUP, _MAX_THREADS = 256, 2**32 - 1
-_WIDE_BYTES = (
-    1 << 16
-)  # from here on a thread takes 16 bytes. Below it 4, so as to merge with a kernel on floats
+# From here on a thread takes 16 bytes. Below it 4, so as to merge with a kernel on floats.
+_WIDE_BYTES = 1 << 16
 
 
 def moving_regions(operation: Operation) -> list[Region]:

@@ -22,9 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SOURCE = Path(__file__).with_suffix(".metal")
-DT = np.float32(
-    0.4
-)  # in cells. The scheme is stable while the fastest wave crosses under 0.7 of one in a step
+DT = np.float32(0.4)  # stable while the fastest wave crosses under 0.7 of a cell in a step
 SENSORS = 32
 ROUNDINGS = 12  # of a cell in one step
 

@@ -154,7 +154,7 @@ def _parts(paper: Paper, commands: Sequence[Command], most_times: int | None) ->
             return _line(paper, part.body, times)
         return [(convert(inner, count), count) for inner, count in part.parts]
 
-    root = convert(chunks._schedule(commands), most_times)
+    root = convert(chunks.schedule_of(commands), most_times)
     return [(root, 1)] if isinstance(root, Line) else root
 
 
@@ -192,7 +192,7 @@ def _line(paper: Paper, body: Sequence[chunks.Flat], most_times: int | None) -> 
         line.steps += prepared[command]
 
     if line.steps:
-        passes = max(1, chunks._MAX_UNROLLED // len(line.steps))
+        passes = max(1, chunks.MAX_UNROLLED // len(line.steps))
         if line.row_step:
             passes = min(passes, max(1, _MAX_LIVE_BYTES // line.row_step))
         line.passes = min(passes, most_times or passes)

@@ -45,9 +45,8 @@ def tuned_choices(commands: Sequence[Command], backend: Backend) -> Choices:
 
 
 def keep_choices(commands: Sequence[Command], backend: Backend, choices: Choices) -> None:
-    cache.remember(
-        "tuned", [backend.description], b""
-    )  # so that the graphs of other devices are not even looked up
+    # So that the graphs of other devices are not even looked up.
+    cache.remember("tuned", [backend.description], b"")
     cache.remember("tuned", _key(commands, backend), json.dumps(choices).encode())
 
 

@@ -31,9 +31,8 @@ class Task:
     steps: tuple[Step, ...]  # as they run if it is not merged
     dispatch: Dispatch | None  # the operation as a kernel
     found: Stage | Obstacle
-    counted: Task | None = (
-        None  # with groups=array, itself as a Stage, which only schedules/counted.py can take
-    )
+    # With groups=array, itself as a Stage, which only schedules/counted.py can take.
+    counted: Task | None = None
 
     @property
     def stage(self) -> Stage:

@@ -21,9 +21,8 @@ RootKind: TypeAlias = Literal[
 ]
 
 GENERATED_FILES = ("<draw>", "<generated>")
-SHADOWED_BYTES = (
-    40960  # of threadgroup memory. Its two kinds of tag follow it, in up to four times as much each
-)
+# Threadgroup memory. Its two kinds of tag follow it, in up to four times as much each.
+SHADOWED_BYTES = 40960
 
 _MAX_PLACES = 1 << 14
 

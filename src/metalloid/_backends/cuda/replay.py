@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from metalloid._backends.base import Backend, Memory
-from metalloid._backends.chunks import ChunkedReplay, Mailbox, Timed
+from metalloid._backends.chunked_replay import ChunkedReplay, Mailbox, Timed
 from metalloid._backends.commands import Command, Copy, Dispatch, Fill, Operation, Region, unknown
 from metalloid._backends.gates import Gate
 from metalloid._backends.transfers import as_dispatch, repeated

@@ -49,9 +49,8 @@ class Batch:
         self.threads = 0
         self.calls: Counter[Hashable] = Counter()  # the direct ones, by kernel and rough size
         self.expected_seconds = 0.0
-        self.times: tuple[float, float] | None = (
-            None  # the GPU's start and end, if it succeeds and gives them
-        )
+        # The GPU's start and end, if it succeeds and gives them.
+        self.times: tuple[float, float] | None = None
 
 
 class Queue:

@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
 from metalloid._backends.base import Backend
-from metalloid._backends.chunks import ChunkedReplay, Mailbox, Timed
+from metalloid._backends.chunked_replay import ChunkedReplay, Mailbox, Timed
 from metalloid._backends.commands import Command, Operation
 from metalloid._backends.gates import Gate
 

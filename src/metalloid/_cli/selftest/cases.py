@@ -21,9 +21,8 @@ _TELLING = re.compile(r"merged \(|does not compile")
 _COUNT = 4096
 _NUMBERS = np.arange(_COUNT, dtype=np.uint32)
 _REALS = np.arange(-_COUNT // 2, _COUNT // 2, dtype=np.float32) / 512  # whose sums are exact
-_PHILOX_OF_ZERO = np.array(
-    [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8], np.uint32
-)  # as its authors give it
+# As its authors give it.
+_PHILOX_OF_ZERO = np.array([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8], np.uint32)
 
 
 class Result(NamedTuple):

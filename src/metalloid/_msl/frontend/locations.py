@@ -36,9 +36,8 @@ def text_of(file: str, source: Source) -> str:
         return encoding.normalise(source.text)
     path = includes.match_case(file) if os.path.isabs(file) else None
     if not path or not os.path.isfile(path):
-        return (
-            "".join(linecache.getlines(file)) if file in linecache.cache else ""
-        )  # as for a notebook's cell
+        # A notebook's cell is in no file.
+        return "".join(linecache.getlines(file)) if file in linecache.cache else ""
     try:
         return encoding.decode(Path(path).read_bytes())
     except OSError:

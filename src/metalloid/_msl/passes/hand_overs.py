@@ -20,9 +20,8 @@ from metalloid._msl.ir.pointers import Pointers
 from .symbols import BARRIER_CALL, BUFFER, SIMD_BARRIER_CALL, THREAD, UNCHANGING
 from .thread import ThreadBuild
 
-Scope: TypeAlias = Literal[
-    "device", "block"
-]  # as NVPTX names them. A CPU takes any name for the whole system
+# As NVPTX names them. A CPU takes any name for the whole system.
+Scope: TypeAlias = Literal["device", "block"]
 Point: TypeAlias = tuple[str, int]  # a block's label, and an index in it
 Fences: TypeAlias = dict[tuple[Point, str], Scope]  # by the point that each comes before, and its ordering
 

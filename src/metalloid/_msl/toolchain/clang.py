@@ -58,9 +58,8 @@ class Limits(NamedTuple):
     seconds: float = 60
     memory: int = 2 << 30
     output: int = 512 << 20
-    effort: int | None = (
-        None  # seconds of a core where that can be capped, so that a busy machine does not count
-    )
+    # Seconds of a core where that can be capped, so that a busy machine does not count.
+    effort: int | None = None
 
 
 class Result(NamedTuple):

@@ -34,9 +34,8 @@ _FREE |= {"insertvalue", "extractvalue"}
 class Role(IntEnum):
     MADE = 0  # through the mark's result
     IMPLIED = 1  # the rest of a vector, which Apple's GPUs may rewrite
-    CHOSEN = (
-        2  # one of the addresses that a choice of pointers may give. That access's own mark lists nothing
-    )
+    # One of the addresses that a choice of pointers may give. That access's own mark lists nothing.
+    CHOSEN = 2
     LOST = 3  # made, through a pointer that may be to several buffers
 
 

@@ -36,9 +36,8 @@ class Sparse:
     work: float  # of one thread
     fields: dict[int, list[Field]] = field(default_factory=dict)  # that each site may touch
     anchors: dict[int, int | None] = field(default_factory=dict)  # of each other write, if it has one
-    offsets: list[Size] = field(
-        default_factory=list
-    )  # from a write's cell, or its anchor, to those that it needs
+    # From a write's cell, or its anchor, to the cells that it needs.
+    offsets: list[Size] = field(default_factory=list)
 
 
 class _Logged(NamedTuple):
@@ -48,9 +47,8 @@ class _Logged(NamedTuple):
     site: int
     places: NDArray[np.int64]
     owners: Sequence[Hashable]  # equal for writes that the same owner makes
-    steps: list[
-        tuple[Hashable, int]
-    ]  # each term that moves it, with its factor. Its Counter, if it is just that
+    # Each term that moves it, with its factor. Its Counter, if it is just that.
+    steps: list[tuple[Hashable, int]]
 
 
 class SparseStages:

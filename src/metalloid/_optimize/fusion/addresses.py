@@ -59,9 +59,8 @@ Target: TypeAlias = Near | Located | Owned
 
 class Addresses(NamedTuple):
     targets: tuple[tuple[int, Target], ...]  # by site
-    frame: (
-        Frame | None
-    )  # None for a wavefront, whose fields stay in place. Its tile is the slabs from y up to z
+    # None for a wavefront, whose fields stay in place. Its tile is the slabs from y up to z.
+    frame: Frame | None
     parameters: Sequence[str] = (
         "ptr %chip",
         "i32 %cell",  # the first of the thread's column

@@ -83,9 +83,8 @@ class FusedEntry(Entry):
             by_kernel[member.key, member.addresses is None][member] = name
         modules = self._text, *map(define, by_kernel.values())
         linked = str(llvm.link(this_processor().machine(), *modules, exports=[KERNEL]))
-        return linked.replace(
-            f"define void @{KERNEL}(", f"define internal void @{KERNEL}("
-        )  # to go once inlined
+        # Internal, so that it goes once it is inlined.
+        return linked.replace(f"define void @{KERNEL}(", f"define internal void @{KERNEL}(")
 
     @cached_property
     def extract(self) -> Extract:

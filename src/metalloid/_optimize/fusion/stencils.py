@@ -40,9 +40,8 @@ class TileWriter:
         self._schedule, self._stencil, self._overwritten = schedule, schedule.stencil, overwritten
         stencil, shape, self._calls = schedule.stencil, schedule.shape, calls_of(tasks)
         self._tile, self._along = shape.tile, stencil.dimensions - 1
-        self._step = (
-            schedule.tile if stencil.dimensions == 1 else 1
-        )  # between a thread's cells, along that axis
+        # Between a thread's cells, along that axis.
+        self._step = schedule.tile if stencil.dimensions == 1 else 1
         self._is_cut = np.less(shape.tile, stencil.sides)
         self._per_pass = shrinkage(stencil, [task.stage for task in tasks]) * self._is_cut
         self._passes = shape.passes if schedule.loops else 1

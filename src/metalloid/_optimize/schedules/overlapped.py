@@ -174,9 +174,8 @@ def shapes(
     fits &= (code * (passes if is_unrolled else 1) <= _MAX_INSTRUCTIONS) | (
         (rows == 1) & (code <= 3 * _MAX_INSTRUCTIONS) & (not is_unrolled)
     )
-    fits &= ((rows - 1) * tile[:, 0] % 32 == 0) | (
-        stencil.dimensions != 2
-    )  # or a SIMD group's rows share banks
+    # Otherwise a SIMD group's rows share banks.
+    fits &= ((rows - 1) * tile[:, 0] % 32 == 0) | (stencil.dimensions != 2)
     tile, rows, passes, cells, threads, halo, chip_bytes = (
         each[fits] for each in (tile, rows, passes, cells, threads, halo, chip_bytes)
     )

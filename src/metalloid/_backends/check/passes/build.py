@@ -17,9 +17,8 @@ class Guarded:
     provenance: Provenance
     locals: dict[int, str]  # each one's address, by its root
     escaped: set[int]
-    addresses: dict[str, str] = field(
-        default_factory=dict
-    )  # for each that a hook gives, the one it was given
+    # For each address that a hook gives, the one that it was given.
+    addresses: dict[str, str] = field(default_factory=dict)
     alignments: dict[str, int] = field(default_factory=dict)  # that the kernel stated for them
 
 
@@ -28,8 +27,6 @@ class CheckBuild(ThreadBuild):
     check_tables: CheckTables
     hidden_constants: set[str] = field(default_factory=set)
     local_names: list[str] = field(default_factory=list)  # of arrays, by the number that `KEEP` is given
-    function_names: list[str] = field(
-        default_factory=list
-    )  # of the library, by the number that `RESULT` is given
+    function_names: list[str] = field(default_factory=list)  # the library's, by the number in `RESULT`
     guarded: dict[str, Guarded] = field(default_factory=dict)  # by the function's name
     numbers: Iterator[int] = field(default_factory=itertools.count)  # for new values

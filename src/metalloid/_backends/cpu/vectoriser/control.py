@@ -286,10 +286,8 @@ class Lineariser:
             self._note_varying(mistaken, loop)
         for edge in back:
             self._carry(edge, carried, lanes if is_divergent else None, None, blends=blends)
-        for edge in leaving:
-            edge.repeats = (
-                edge.repeats or loop.header in assumptions.divergent_loops
-            )  # for the loops after it
+        for edge in leaving:  # for the loops after it
+            edge.repeats = edge.repeats or loop.header in assumptions.divergent_loops
             if not is_divergent:  # all the lanes take it, so nothing else in the round is left to run
                 with code.at(edge.place):
                     edge.place = code.place()

@@ -95,9 +95,8 @@ class Memory:
         self._stores: list[_Group] = []
         self._collected = self._versioned = 0
         self._made: dict[bool, list[_Access]] = {False: [], True: []}  # the regular loads, and stores
-        self.interleaved: set[str] = (
-            set()
-        )  # local arrays in which the lanes' copies of each word lie side by side
+        # Local arrays in which the lanes' copies of each word lie side by side.
+        self.interleaved: set[str] = set()
 
     @property
     def rereads(self) -> bool:
