@@ -104,6 +104,7 @@ def test_bodies_are_joined_only_if_neither_can_change_the_other(monkeypatch, fir
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.slow
 def test_torch_tensors(dtype):
     torch = pytest.importorskip("torch")
     for place in ["cpu", *["cuda"] * torch.cuda.is_available()]:

@@ -106,6 +106,7 @@ def test_groups_count_groups(dev, lib):
         ((1, 2, 140_001), (1, 1, 2)),
     ],
 )
+@pytest.mark.slow
 def test_every_thread_of_a_large_grid_runs_once(dev, lib, threads, group_size):
     count = int(np.prod(threads))
     out = dev.zeros(count + 1, np.uint32)

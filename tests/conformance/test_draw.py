@@ -173,6 +173,7 @@ def check_inputs(dev, lib, positions, primitive="triangle"):
 
 @pytest.mark.parametrize("primitive", ["triangle", "triangle_strip"])
 @pytest.mark.parametrize("vertices", [3, 6, 12])
+@pytest.mark.slow
 def test_inputs_of_overlapping_triangles_in_perspective(dev, lib, vertices, primitive):
     rng = np.random.default_rng(vertices)
     points = rng.integers(-32, (160, 96), (vertices, 2)) / 4

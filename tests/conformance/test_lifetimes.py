@@ -227,6 +227,7 @@ def test_exit_with_work_queued(run_script):
         array = dev.zeros(LARGE, np.uint32)
         with dev.record() as graph:
             lib.bump(array, 1, threads=LARGE)
+        graph.explain()  # plans now: NumPy aborts a process that exits while a daemon thread is in np.unique
         threading.Thread(target=graph.run, args=(10**12,), daemon=True).start()
         time.sleep(0.1)
         print("leaving")

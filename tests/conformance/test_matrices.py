@@ -48,6 +48,7 @@ def in_slot(value):
 @pytest.mark.parametrize(
     "element", ["float", pytest.param("half", marks=pytest.mark.unchecked("the same accesses as float"))]
 )
+@pytest.mark.slow
 def test_algebra_of_every_shape(dev, element):
     calls = "".join(f"out = apply<{columns}, {rows}>(x, y, out);" for columns, rows in SHAPES)
     lib = dev.compile(HEADER + ALGEBRA, defines={"T": element, "CALLS": calls})

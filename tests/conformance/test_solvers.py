@@ -9,7 +9,7 @@ sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
 import solvers
 from solvers.hosts import Recorded, check
 
-pytestmark = pytest.mark.slow_when_simulated
+pytestmark = pytest.mark.slow
 
 SMALL = (
     solvers.Waves(n=37, steps=40),

@@ -288,6 +288,7 @@ def test_wild_coordinates_are_harmless(dev, lib):
     assert_allclose(out.numpy()[np.isfinite(uv).all(axis=1)], 1, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_samplers_in_the_source_and_gather(dev, lib, rng):
     stored, pixels = random_texels(rng, (5, 7), "rgba8unorm_srgb"), positions(rng, (7, 5))
     out = dev.zeros((len(pixels), 7, 4))

@@ -103,6 +103,7 @@ def test_operators(dev):
     check_expressions(dev, cases, setup=SETUP)
 
 
+@pytest.mark.slow
 def test_integer_vectors_keep_their_element_type(dev):
     body = """
         template <typename V> void apply(device const V* a, device const V* b, device V* out, uint i) {

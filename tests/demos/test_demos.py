@@ -63,7 +63,7 @@ def test_grayscale_loads_a_picture_at_its_brightness(tmp_path, dtype, level):
     np.testing.assert_array_equal(pixels, np.broadcast_to([200, 200, 200, 255], (3, 5, 4)))
 
 
-@pytest.mark.slow_when_simulated
+@pytest.mark.slow
 def test_plasma(dev):
     outcome = plasma.run(dev, particles=19_999, cells=100, steps=150)
     assert outcome.correct, outcome.evidence

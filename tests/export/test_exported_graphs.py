@@ -151,6 +151,7 @@ def test_heat(cpu, built):
         np.testing.assert_array_equal(own.u.numpy(), u.numpy())
 
 
+@pytest.mark.slow
 def test_plasma(cpu, built):
     simulation = plasma.Simulation(cpu, particles=2000, cells=64, steps=12)
     simulation.restart()
@@ -178,6 +179,7 @@ def lib(cpu):
     return cpu.compile(SOURCE, constants={"SHIFT": 3})
 
 
+@pytest.mark.slow
 def test_a_texture_filter(cpu, lib, built):
     pixels = np.random.default_rng(0).integers(0, 256, (3, 9, 13, 4), dtype=np.uint8)
     photo, between, result = (cpu.texture(each) for each in pixels)

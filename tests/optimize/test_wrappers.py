@@ -44,6 +44,7 @@ def mirror_twice(dev):
     return a.numpy()
 
 
+@pytest.mark.slow
 def test_random_merged_kernels_give_the_same_bits_and_do_not_race(checker, merge_seed):
     lib = checker.compile(library_source(merge_seed))
     assert sum(compare(checker, lib, 1000 * merge_seed + 500 + number) for number in range(6)) > 0
