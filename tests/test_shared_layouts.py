@@ -256,7 +256,11 @@ def tallies():
 
 SHARED = {
     "_arguments/call_cache.cpp": lambda: {
-        **packed("CachedCall", call_cache._CACHED_CALL, "blank launch native_launch raise_status count"),
+        **packed(
+            "CachedCall",
+            call_cache._CACHED_CALL,
+            "blank launch native_launch on_status acquire release count",
+        ),
         **packed("Step", call_cache._STEP, "kind offset size low high helper"),
         **{
             kind: getattr(call_cache, f"_{kind.upper()}")

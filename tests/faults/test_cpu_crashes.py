@@ -63,6 +63,9 @@ def test_direct_calls_and_replays(cpu, lib, name):
             with crashes(name):
                 work()
                 cpu.wait()
+    (other := threading.Thread(target=cpu.wait, daemon=True)).start()
+    other.join(60)
+    assert not other.is_alive(), "a call that failed kept the device to itself"
 
 
 def test_a_grid_far_too_large_and_a_wrapped_index_reach_no_other_memory():

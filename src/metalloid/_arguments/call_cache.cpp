@@ -6,6 +6,7 @@ struct Object;
 extern "C" {
 Object* PyObject_Type(Object*);
 Object* PyObject_GetAttr(Object*, Object*);
+Object* PyObject_CallNoArgs(Object*);
 Object* PyObject_CallOneArg(Object*, Object*);
 Object* PyObject_Call(Object*, Object*, Object*);
 Object* PyMethod_New(Object*, Object*);
@@ -29,6 +30,8 @@ Object* PyMarshal_WriteObjectToString(Object*, int);
 Object* PyErr_Occurred();
 int PyErr_ExceptionMatches(Object*);
 void PyErr_Clear();
+void PyErr_Fetch(Object**, Object**, Object**);
+void PyErr_Restore(Object*, Object*, Object*);
 void Py_IncRef(Object*);
 void Py_DecRef(Object*);
 void* PyEval_SaveThread();
@@ -58,8 +61,9 @@ struct Step {
 struct CachedCall {
     Object* blank;  // the launch, with the arguments yet to be filled in
     Object* launch;
-    int (*native_launch)(const char*);
-    Object* raise_status;
+    long (*native_launch)(const char*);
+    Object* on_status;
+    Object *acquire, *release;  // or None
     long count;
     Step steps[];
 };
@@ -145,14 +149,25 @@ static bool clashes_with_earlier(const CachedCall& call, Object* arguments, long
     return false;
 }
 
-static Object* send(const CachedCall& call, Object* launch) {
-    if (!call.native_launch) return PyObject_CallOneArg(call.launch, launch);
+static Object* send_natively(const CachedCall& call, Object* launch) {
     const char* bytes = PyBytes_AsString(launch);
     void* thread = PyEval_SaveThread();
-    const int status = call.native_launch(bytes);
+    const long status = call.native_launch(bytes);
     PyEval_RestoreThread(thread);
-    if (status) return PyObject_CallOneArg(call.raise_status, Owned(PyLong_FromLong(status)));
-    return shared_reference(__mt_shared.none);
+    if (!status) return shared_reference(__mt_shared.none);
+    const Owned number = PyLong_FromLong(status);
+    return PyObject_CallFunctionObjArgs(call.on_status, static_cast<Object*>(number), launch, nullptr);
+}
+
+static Object* send(const CachedCall& call, Object* launch) {
+    if (!call.native_launch) return PyObject_CallOneArg(call.launch, launch);
+    if (call.acquire == __mt_shared.none) return send_natively(call, launch);
+    if (!Owned(PyObject_CallNoArgs(call.acquire))) return nullptr;
+    Object *result = send_natively(call, launch), *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    Py_DecRef(PyObject_CallNoArgs(call.release));
+    PyErr_Restore(type, error, traceback);
+    return result;
 }
 
 // False if the call is not like an earlier one.

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 # The C++ struct, and the objects that it points to.
 CachedCall: TypeAlias = tuple[bytes, tuple[PreparedLaunch, object]]
 
-_CACHED_CALL, _STEP = struct.Struct("<4Qq"), struct.Struct("<5qQ")
+_CACHED_CALL, _STEP = struct.Struct("<6Qq"), struct.Struct("<5qQ")
 _ARRAY, _INTEGER, _REAL, _OTHER, _TEXTURE = range(5)
 _TP_CALL = 50  # Python's number for that slot of a type
 # What a cached call raises when the arguments are not of its kinds.
@@ -76,9 +76,12 @@ def cache_call(
             kind, helper = _OTHER, partial(_unchanged, binder, binding)
         helpers.append(helper)
         steps.append(_STEP.pack(kind, offset, size, low, high, id(helper)))
-    blank, _, launch, native_launch, raise_status = prepared
-    head = _CACHED_CALL.pack(id(blank), id(launch), native_launch, id(raise_status), len(steps))
-    return head + b"".join(steps), (prepared, helpers)
+    blank, _, launch, native_launch, on_status, lock = prepared
+    locking = (lock.acquire, lock.release) if lock else (None, None)
+    head = _CACHED_CALL.pack(
+        id(blank), id(launch), native_launch, id(on_status), *map(id, locking), len(steps)
+    )
+    return head + b"".join(steps), (prepared, (helpers, locking))
 
 
 def _packed(packer: Packer, value: Any) -> bytes:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from math import prod
+from threading import RLock
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from metalloid._msl.source import LANGUAGE_VERSION
@@ -125,8 +126,11 @@ class PreparedLaunch(NamedTuple):
     blank: bytes
     offsets: Sequence[int]
     launch: Callable[[bytes], None]
-    native_launch: int = 0  # an `int (*)(const char*)` to call in its place, without the GIL
-    raise_status: Callable[[int], None] | None = None  # for what that gives, unless it is 0
+    native_launch: int = 0  # a `long (*)(const char*)` to call in its place, without the GIL
+    on_status: Callable[[int, bytes], None] | None = (
+        None  # gets what that gives, unless it is 0, and the launch
+    )
+    lock: RLock | None = None  # held across both
 
 
 class Queue(ABC):

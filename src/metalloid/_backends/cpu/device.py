@@ -150,11 +150,7 @@ class CpuBackend(Backend):
                 unknown(operation)
 
     def prepared_launch(self, dispatch: Dispatch) -> PreparedLaunch | None:
-        if dispatch.grid.counts:
-            return None
-        calls = self._calls_like(dispatch)
-        blank = calls.launch_of(dispatch)
-        return PreparedLaunch(blank, [8 + slot.offset for slot in calls.layout.slots], calls.send)
+        return None if dispatch.grid.counts else self._calls_like(dispatch).prepared(dispatch)
 
     def _calls_like(self, dispatch: Dispatch) -> DirectCalls:
         watched = self._direct_calls.setdefault(dispatch.entry, BoundedDict(_MAX_WATCHED_GRIDS))

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from metalloid._backends.base import PreparedLaunch
 from metalloid._backends.block import Variant
 from metalloid._backends.commands import Dispatch, ResourceArray
 from metalloid._backends.programs import Programs
@@ -38,6 +39,7 @@ class _Watch(ctypes.Structure):
             "were_apart",
             "is_promoted",
             "needs_apart",
+            "pool",
             "suited",
         )
     )
@@ -53,6 +55,7 @@ class DirectCalls:
         self.layout = layout = self._general.layout
         offsets = [slot.offset for slot in layout.slots if slot.holds in ("address", "texture")]
         watch = _Watch(align_up(layout.size, 8), len(offsets), 0, _FIRST_LOOK, not _has_hidden_buffers(first))
+        watch.pool = self._pool.address
         head = self._general.step_for(first.grid) * 2 + bytes(watch)
         self._memory = bytearray(head + bytes(4 * watch.bytes) + np.array(offsets, np.uint64).tobytes())
         self._watch = _Watch.from_buffer(self._memory, 2 * STEP.size)
@@ -65,8 +68,18 @@ class DirectCalls:
     def send(self, launch: bytes) -> None:
         with self._pool.lock:
             if item := self._pool.dispatch(self._pool.address, launch, 0):
-                while self.goes_on(item) and (item := self._pool.dispatch(self._pool.address, launch, item)):
-                    pass
+                self._finish(item, launch)
+
+    def prepared(self, dispatch: Dispatch) -> PreparedLaunch:
+        pool, offsets = self._pool, [len(self._address) + slot.offset for slot in self.layout.slots]
+        return PreparedLaunch(
+            self.launch_of(dispatch), offsets, self.send, pool.native_launch, self._finish, pool.lock
+        )
+
+    def _finish(self, item: int, launch: bytes) -> None:
+        item %= 2**64  # the call cache gives it signed
+        while self.goes_on(item) and (item := self._pool.dispatch(self._pool.address, launch, item)):
+            pass
 
     def goes_on(self, item: int) -> bool:
         """Acts on what a native call gave. The caller holds the pool's lock."""

@@ -67,6 +67,7 @@ class Pool:
         pointer, size = ctypes.c_void_p, ctypes.c_uint64
         exports = [
             "__mt_dispatch",
+            "__mt_send",
             "__mt_timed_dispatch",
             "__mt_replay",
             "__mt_run_tiles",
@@ -80,6 +81,7 @@ class Pool:
         self._array_starts = (size * START_COUNT).from_address(self._code.address("__mt_array_starts"))
         self.run_tiles, self.run_bands = map(self._code.address, ("__mt_run_tiles", "__mt_run_bands"))
         self.dispatch = self._code.function("__mt_dispatch", size, pointer, ctypes.c_char_p, size)
+        self.native_launch = self._code.address("__mt_send")
         self.timed_dispatch = self._code.function(
             "__mt_timed_dispatch", size, pointer, ctypes.c_char_p, size, pointer
         )
@@ -98,11 +100,12 @@ class Pool:
         self.size = core_count()
         self._stacks = self._for_each_worker(STACK_BYTES)
         self._scratch, self._scratch_bytes = self._for_each_worker(THREADGROUP_CAPACITY), THREADGROUP_CAPACITY
-        self._forget_workers()
+        self.lock = threading.RLock()
+        self._publish()
         after_fork(self._forget_workers)
 
     def _forget_workers(self) -> None:
-        self.lock = threading.RLock()
+        self.lock._at_fork_reinit()  # type: ignore[attr-defined]  # in place, since cached calls hold it
         self._state.bytes[:] = 0
         self._publish()
 

@@ -196,6 +196,13 @@ extern "C" ulong __mt_dispatch(Pool* pool, const char* launch, ulong item) {
     return !item && !suits && calls->watch.note(arguments) ? wants_a_look : item;
 }
 
+// The start of one, for the call cache.
+extern "C" long __mt_send(const char* launch) {
+    DirectCalls* calls;
+    __builtin_memcpy(&calls, launch, sizeof calls);
+    return __mt_dispatch(calls->watch.pool, launch, 0);
+}
+
 extern "C" ulong __mt_timed_dispatch(Pool* pool, const char* launch, ulong item, long* span) {
     enter(*pool, now(*pool));  // so that its system calls are not billed to the kernel
     span[0] = now(*pool);

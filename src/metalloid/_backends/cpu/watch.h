@@ -14,6 +14,7 @@ struct Watch {
     ulong calls, next_look;  // of the general code
     ulong were_apart;        // in all of them
     ulong is_promoted, needs_apart;
+    struct Pool* pool;
     ulong suited;  // the latest call. One that is taken up again must go on in the same code
 
     enum Row { first, changed, mask, assumed };

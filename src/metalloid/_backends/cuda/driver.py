@@ -79,7 +79,7 @@ def failure(status: int) -> Error:
     return DeviceError(f"cuda: the driver reported {describe(status)}.")
 
 
-def raise_status(status: int) -> None:
+def raise_status(status: int, _launch: bytes) -> None:
     raise failure(status)
 
 
@@ -167,7 +167,7 @@ class Gpu:
         exports = ["__mt_launch", "__mt_wait", "__mt_launch_graph", "__mt_append_node"]
         self._code = code = load_runtime(Path(__file__).with_name("runtime.cpp"), exports)
         status, pointer, data = ctypes.c_int, ctypes.c_void_p, ctypes.c_char_p
-        self._launch = code.function("__mt_launch", status, data)
+        self._launch = code.function("__mt_launch", ctypes.c_int64, data)
         self.native_launch = code.address("__mt_launch")
         self._wait = code.function("__mt_wait", status, pointer)
         self.launch_graph = code.function("__mt_launch_graph", status, pointer, pointer)

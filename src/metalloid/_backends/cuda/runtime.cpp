@@ -78,7 +78,7 @@ static Status send(const Launch& launch, const void* block) {
 }
 
 // `awaited` is set before its launch, and cleared after any other work, so it is never set while work follows it.
-extern "C" Status __mt_launch(const Launch* launch) {
+extern "C" long __mt_launch(const Launch* launch) {
     Driver& driver = *launch->driver;
     const bool is_first = driver.may_signal && __atomic_exchange_n(&driver.may_signal, 0, __ATOMIC_ACQ_REL);
     uint last = *driver.signalled, next = last % ~0u + 1;

@@ -7,7 +7,7 @@ struct Timespec {
 extern "C" int clock_gettime(int clock, Timespec* time);
 
 struct Bracket {
-    int (*launch)(const char*);
+    long (*launch)(const char*);
     unsigned long* gate;
     long clock;
     long sending, submitted;
