@@ -1,10 +1,11 @@
-"""A texture kernel on an rgba8 image several times the size of the cache."""
+"""A texture kernel on an rgba8 image several times the size of the cache, and the demo's three forms."""
 
 import numpy as np
 import ours
-from harness import KERNELS, Contestant, against_best, benchmark, race
+from harness import KERNELS, Contestant, Row, against_best, benchmark, race
 
 import metalloid as mt
+from metalloid._demos import grayscale as demo
 
 SIDE = 8192
 DISTINCT_ROWS = 251
@@ -51,3 +52,20 @@ def against_numba(settings):
     image, gray = _image_and_gray()
     contestants = [_metalloid(settings.device, image, 1), on_numba.grayscale(image)]
     yield against_best(f"grayscale {SIDE}^2", race(settings, contestants, gray), target=1.0)
+
+
+@benchmark("cpu", "grayscale-forms")
+def sampling_and_drawing(settings):
+    dev, passes = mt.device(settings.device), 8
+    lib, (image, gray) = dev.load(demo.SOURCE), (each[:512, :512] for each in _image_and_gray())
+    source, gray = dev.texture(image), np.dstack([gray[..., :3], image[..., 3]])
+    forms = {
+        "compute kernel": demo.gray_by_kernel(dev, lib.gray_kernel, source, passes),
+        "sampling kernel": demo.gray_by_kernel(dev, lib.gray_sampling_kernel, source, passes),
+        "fragment pass": demo.gray_by_draw(dev, lib, source, passes),
+    }
+    times = race(
+        settings, [Contestant(name, dev.wait, form.run, form.pixels) for name, form in forms.items()], gray
+    )
+    for name, slowest in (("sampling kernel", 1.5), ("fragment pass", 3)):
+        yield Row(name, times[name] / passes, "compute kernel", times["compute kernel"] / passes, 1 / slowest)

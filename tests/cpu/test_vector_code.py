@@ -82,6 +82,10 @@ kernel void centres(device float* to, texture2d<float> from, uint2 p [[thread_po
     to[p.y * from.get_width() + p.x] = from.sample(sampler(filter::linear), (float2(p) + 0.5f) / size).r;
 }
 
+kernel void nearest(device float* to, texture2d<float> from, const device float2* places, THREAD) {
+    to[i] = from.sample(sampler(filter::nearest, address::clamp_to_edge), places[i]).r;
+}
+
 struct Body { packed_float3 place; float mass; packed_float2 drift; };
 kernel void move(device Body* bodies, THREAD) {
     const Body body = bodies[i];
@@ -210,6 +214,16 @@ def test_sampling_at_the_centres_of_texels_has_plain_loads(cpu, lib, built):
     assert_array_equal(to.numpy(), field)
     for code in inner_classes(built):
         assert not SLOW.search(code)
+
+
+def test_the_nearest_texel_within_the_edges_takes_no_rounding(cpu, lib):
+    to, field = cpu.zeros(200), FIELD[:32, :64]
+    places = np.random.default_rng(1).uniform(-0.5, 1.5, (200, 2)).astype(np.float32)
+    places[:2] = [[np.inf, -np.inf], [-1e30, 1e30]]
+    lib.nearest(to, cpu.texture(field), cpu.array(places), threads=200)
+    x, y = np.clip(np.floor(places * [64, 32]), 0, [63, 31]).astype(int).T
+    assert_array_equal(to.numpy(), field[y, x])
+    assert not re.search(r"llvm\.(floor|fpto.i\.sat)", code_of(lowered(lib.nearest)))
 
 
 def test_the_members_of_structs_share_their_loads(cpu, lib):

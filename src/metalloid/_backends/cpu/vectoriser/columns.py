@@ -89,6 +89,7 @@ _FUNCTIONS: dict[str, Callable[..., Table]] = {
     "uitofp": np.asarray,
     "sext": signed,
     "sitofp": signed,
+    "fptosi": lambda a: a.astype(np.int64),
     "llvm.umin": np.minimum,
     "llvm.umax": np.maximum,
     "llvm.smin": _on_signed(np.minimum),

@@ -23,6 +23,13 @@ __MT_FUNC float wrapped(float position, float period) {
     return position - period * __builtin_floorf((position + 0.5f) / period);
 }
 
+// Of a number that is known to fit. A cast would saturate.
+__MT_FUNC uint truncated(float position) {
+    using real = float __attribute__((ext_vector_type(1)));
+    using whole = int __attribute__((ext_vector_type(1)));
+    return __builtin_convertvector(real(position), whole)[0];
+}
+
 __MT_FUNC tap addressed(float position, float size, address mode) {
     if (mode == address::repeat) position = wrapped(position, size);
     if (mode == address::mirrored_repeat) position = wrapped(position + size, 2.0f * size) - size;
@@ -38,6 +45,10 @@ __MT_FUNC span locate(float coordinate, int offset, uint texels, sampler_state s
     __MT_NO_CONTRACTION
     const float size = int(texels);
     float position = state.in_pixels ? coordinate : coordinate * size;
+    if (!linear && !offset && address(state.address_modes[axis]) == address::clamp_to_edge) {
+        const tap nearest = {truncated(confined(position, 0.0f, size - 1.0f)), false};
+        return {{nearest, nearest}, 0.0f};
+    }
     if (linear) position -= 0.5f;
     const float first = __builtin_floorf(position);
     span result;
