@@ -1,6 +1,7 @@
 """Registers benchmarks, and times contestants against each other."""
 
 import gc
+import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -112,8 +113,10 @@ def race(
 
 def time_rounds(settings: Settings, contestants: Sequence[Contestant]) -> dict[str, float]:
     samples: dict[str, list[float]] = {contestant.name: [] for contestant in contestants}
+    order = random.Random(0)
     for _ in range(ROUNDS):
-        for contestant in contestants:
+        # In a fixed order, one contestant would always inherit the same caches and the same idle threads.
+        for contestant in order.sample(contestants, len(contestants)):
             if settings.device == "cpu":
                 time.sleep(CPU_PAUSE_SECONDS)
             samples[contestant.name] += _take_turn(contestant, TURN_SECONDS)
