@@ -92,8 +92,9 @@ LEAKS = """
         if i % 20 == 0:  # a library is a cycle, and the heap would grow to hold those that wait for the collector
             gc.collect()
 
-    for work, count in (calls, 1_000_000), (odd_calls, 1000 * scale), (graphs, 1000 * scale), (libraries, 200 * scale):
-        for i in range(min(count, 5000 if work is odd_calls else 600)):  # fills the bounded caches
+    # A bounded cache starts afresh when it is full, so after 1,024 new grids it holds as many as before.
+    for work, count in (calls, 1_000_000), (odd_calls, 1024 * scale), (graphs, 1000 * scale), (libraries, 200 * scale):
+        for i in range(5000 if work is odd_calls else min(count, 600 * scale)):  # fills the bounded caches
             work(i)
         before = in_use()
         for i in range(5000, 5000 + count):
