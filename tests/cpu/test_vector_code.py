@@ -77,10 +77,13 @@ STENCIL(planes) {
     const uint cells = size.x * size.y, i = p.y * size.x + p.x;
     for (uint k = 0; k < 3; k++) to[k * cells + i] = from[k * cells + i] + k;
 }
-kernel void centres(device float* to, texture2d<float> from, uint2 p [[thread_position_in_grid]]) {
-    const float2 size(from.get_width(), from.get_height());
-    to[p.y * from.get_width() + p.x] = from.sample(sampler(filter::linear), (float2(p) + 0.5f) / size).r;
-}
+#define CENTRES(kind) \
+    kernel void kind##_centres(device float* to, texture2d<float> from, uint2 p [[thread_position_in_grid]]) { \
+        const float2 size(from.get_width(), from.get_height()); \
+        to[p.y * from.get_width() + p.x] = from.sample(sampler(filter::kind), (float2(p) + 0.5f) / size).r; \
+    }
+CENTRES(linear)
+CENTRES(nearest)
 
 kernel void nearest(device float* to, texture2d<float> from, const device float2* places, THREAD) {
     to[i] = from.sample(sampler(filter::nearest, address::clamp_to_edge), places[i]).r;
@@ -206,10 +209,11 @@ def test_planes_of_one_array_have_plain_loads(cpu, lib, built):
         assert not SLOW.search(code)
 
 
-def test_sampling_at_the_centres_of_texels_has_plain_loads(cpu, lib, built):
+@pytest.mark.parametrize("kind", ["linear", "nearest"])
+def test_sampling_at_the_centres_of_texels_has_plain_loads(cpu, lib, built, kind):
     to, field = cpu.zeros((32, 64)), FIELD[:32, :64]
     with cpu.record() as graph:
-        lib.centres(to, cpu.texture(field), threads=(64, 32))
+        lib[f"{kind}_centres"](to, cpu.texture(field), threads=(64, 32))
     graph.run()
     assert_array_equal(to.numpy(), field)
     for code in inner_classes(built):
