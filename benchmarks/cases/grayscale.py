@@ -12,14 +12,14 @@ DISTINCT_ROWS = 251
 GPU_PASSES = 10
 
 
-def _image_and_gray():
-    strip = np.random.default_rng(8).integers(0, 256, (DISTINCT_ROWS, SIDE, 4), dtype=np.uint8)
+def _image_and_gray(side=SIDE):
+    strip = np.random.default_rng(8).integers(0, 256, (DISTINCT_ROWS, side, 4), dtype=np.uint8)
     weights = np.array([0.2126, 0.7152, 0.0722])
     # Without the pixels that lie halfway between two levels, every contestant must give the same bytes.
     strip[np.abs(strip[..., :3] @ weights % 1 - 0.5) < 1e-3] = 128
     gray = np.full_like(strip, 255)
     gray[..., :3] = np.rint(strip[..., :3] @ weights)[..., None]
-    rows = np.arange(SIDE) % DISTINCT_ROWS
+    rows = np.arange(side) % DISTINCT_ROWS
     return strip[rows], gray[rows]
 
 
@@ -57,7 +57,7 @@ def against_numba(settings):
 @benchmark("cpu", "grayscale-forms")
 def sampling_and_drawing(settings):
     dev, passes = mt.device(settings.device), 8
-    lib, (image, gray) = dev.load(demo.SOURCE), (each[:512, :512] for each in _image_and_gray())
+    lib, (image, gray) = dev.load(demo.SOURCE), _image_and_gray(512)
     source, gray = dev.texture(image), np.dstack([gray[..., :3], image[..., 3]])
     forms = {
         "compute kernel": demo.gray_by_kernel(dev, lib.gray_kernel, source, passes),
