@@ -296,7 +296,7 @@ class Wavefront(Merged):
 
     slabs: int
     bands: int
-    is_ring: bool  # the first slab and the last are neighbours
+    is_ring: bool  # the first slab and the last are treated as neighbours
     stride: int  # slabs that a stage takes at a time
     lag: int  # of each pass behind the one before
     places: tuple[Slabs, ...]  # of each stage

@@ -2,6 +2,9 @@
 //
 // Each worker is dealt the same part of the grid every time, so that its data stays in its own cache, and takes
 // from the others' parts when it is done. The caller works too, and so never waits for a worker to wake.
+//
+// A cache line takes some 200 ns to pass between cores, as long as a thousand threads of a short kernel. So no core
+// touches the others' lines in turn: all read one job, and each writes only lines of its own unless it must help.
 #pragma once
 
 #include "faults.h"
@@ -34,23 +37,32 @@ extern "C" void __mt_run_bands(const char* arguments, ulong begin, ulong end, ch
 constexpr ulong running_stage_at = 40952;
 
 constexpr long spin_nanoseconds = 300'000;
+constexpr long late_nanoseconds = 2'000;  // after the caller's own part, when it takes the parts that are not begun
 constexpr long between_handler_checks = 1'000'000;
 
 struct Pool;
 
 struct Job {
+    ulong number;  // from 1. In the pool it is 0 while the rest is being written
     Run run;
     const char* arguments;
-    ulong begin, end, chunk_items;
-    uint workers;
+    ulong begin, end, grain;
+    uint workers, chunks_each;
 };
 
-// All that passes between the caller and a worker lies in one cache line.
-struct alignas(128) Worker {
-    Job job;
-    uint hand;  // the next chunk of this worker's part in the low half, the end of the part in the high half
-    uint unfinished;  // chunks of its part
-    alignas(64) uint asleep;
+// A count that belongs to one job, so that nobody has to reset it for the next.
+struct alignas(128) Count {
+    ulong word;
+
+    static ulong of(const Job& job, uint count) { return job.number << 16 | count; }
+    static bool is_for(const Job& job, ulong word) { return word >> 16 == job.number; }
+    static uint in(const Job& job, ulong word) { return is_for(job, word) ? word & 0xffff : 0; }
+};
+
+struct Worker {
+    Count taken;  // chunks of its part, by anyone
+    Count run;    // chunks that it has finished, of any part
+    alignas(128) uint asleep;
     bool started;
     Pool* pool;
     Opaque mutex, condition;
@@ -77,7 +89,9 @@ struct Pool {
     alignas(128) long handlers_checked;
     ulong thread_key;
     bool has_thread_key;
+    ulong jobs;
 
+    alignas(128) Job job;
     Worker workers[max_workers];
 };
 
@@ -119,45 +133,71 @@ INLINE void run_guarded(Pool& pool, uint self, Run run, const char* arguments, u
     pool.fault.kernel = run == __mt_run_tiles || run == __mt_run_bands ? *reinterpret_cast<Run*>(scratch + running_stage_at) : run;
 }
 
-inline bool holds_chunks(uint hand) { return (hand & 0xffff) < hand >> 16; }
-
 struct Done {
-    uint chunks, workers;
+    uint chunks;
     ulong items;
 };
 
-// Runs what is left of `owner`'s part. The job is read only while a chunk is held, since it then cannot end.
-inline Done work_off(Pool& pool, Worker& owner, uint self) {
+// A worker's part begins at the same item however many chunks it has.
+inline ulong start_of(const Job& job, uint chunk) {
+    const ulong chunks = job.workers * job.chunks_each, grains = (job.end - job.begin - 1) / job.grain + 1;
+    if (chunk == chunks) return job.end;
+    return job.begin + (grains / chunks * chunk + (grains % chunks * chunk + chunks - 1) / chunks) * job.grain;
+}
+
+// Runs what is left of `owner`'s part. If the job is over, nothing is.
+inline Done work_off(Pool& pool, const Job& job, uint owner, uint self) {
     Done done = {};
-    for (uint hand = __atomic_load_n(&owner.hand, __ATOMIC_RELAXED); holds_chunks(hand);) {
-        if (!__atomic_compare_exchange_n(&owner.hand, &hand, hand + 1, true, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
-        const Job& job = owner.job;
-        ulong begin = job.begin + (hand++ & 0xffff) * job.chunk_items;
-        ulong end = smaller(begin + job.chunk_items, job.end);
+    ulong& taken = pool.workers[owner].taken.word;
+    for (ulong word = __atomic_load_n(&taken, __ATOMIC_RELAXED); word < Count::of(job, job.chunks_each);) {
+        const uint count = Count::in(job, word);
+        if (!__atomic_compare_exchange_n(&taken, &word, Count::of(job, count + 1), true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) continue;
+        word = Count::of(job, count + 1);
+        const uint chunk = owner * job.chunks_each + count;
+        const ulong begin = start_of(job, chunk), end = start_of(job, chunk + 1);
         if (!has_faulted(pool)) run_guarded(pool, self, job.run, job.arguments, begin, end);
-        done = {done.chunks + 1, job.workers, done.items + end - begin};
+        done = {done.chunks + 1, done.items + end - begin};
     }
-    if (done.chunks) __atomic_fetch_sub(&owner.unfinished, done.chunks, __ATOMIC_RELEASE);
     return done;
 }
 
-inline void wait_for_chunks(Worker& worker) {
+// This and `post` are a sequence lock, since a late worker may read while the next job is written.
+inline bool read_job(const Pool& pool, uint self, ulong last_number, Job& job) {
+    const ulong number = __atomic_load_n(&pool.job.number, __ATOMIC_ACQUIRE);
+    if (number <= last_number) return false;
+    job = pool.job;
+    __atomic_thread_fence(__ATOMIC_ACQUIRE);
+    job.number = __atomic_load_n(&pool.job.number, __ATOMIC_RELAXED);
+    return job.number == number && self < job.workers;
+}
+
+inline void post(Pool& pool, Job& job) {
+    __atomic_store_n(&pool.job.number, job.number = 0, __ATOMIC_RELAXED);
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    pool.job = job;
+    __atomic_store_n(&pool.job.number, job.number = ++pool.jobs, __ATOMIC_RELEASE);
+}
+
+inline Job wait_for_job(Pool& pool, uint self, ulong last_number) {
+    Worker& worker = pool.workers[self];
+    Job job;
     long deadline = 0;
-    for (uint spins = 1; !holds_chunks(__atomic_load_n(&worker.hand, __ATOMIC_RELAXED)); spins++) {
+    for (uint spins = 1; !read_job(pool, self, last_number, job); spins++) {
         __mt_pause();
         if (spins % 256) continue;
-        long time = now(*worker.pool);
+        long time = now(pool);
         if (!deadline) deadline = time + spin_nanoseconds;
+        sched_yield();  // the caller may be waiting for this very core
         if (time < deadline) continue;
         pthread_mutex_lock(&worker.mutex);
-        __atomic_store_n(&worker.asleep, 1, __ATOMIC_SEQ_CST);
-        if (!holds_chunks(__atomic_load_n(&worker.hand, __ATOMIC_SEQ_CST))) {
-            pthread_cond_wait(&worker.condition, &worker.mutex);
-        }
+        __atomic_store_n(&worker.asleep, 1, __ATOMIC_RELAXED);
+        __atomic_thread_fence(__ATOMIC_SEQ_CST);
+        if (!read_job(pool, self, last_number, job)) pthread_cond_wait(&worker.condition, &worker.mutex);
         __atomic_store_n(&worker.asleep, 0, __ATOMIC_RELAXED);
         pthread_mutex_unlock(&worker.mutex);
         deadline = 0;
     }
+    return job;
 }
 
 inline void* serve(void* argument) {
@@ -165,11 +205,14 @@ inline void* serve(void* argument) {
     Pool& pool = *worker.pool;
     const uint self = &worker - pool.workers;
     adopt_thread(guards[self], pool.thread_key);
-    for (;;) {
-        wait_for_chunks(worker);
-        const Done done = work_off(pool, worker, self);
+    for (Job job = {};;) {
+        job = wait_for_job(pool, self, job.number);
         // A part of one chunk is being run by its owner, or by the caller.
-        for (uint i = 1; done.chunks > 1 && i < done.workers; i++) work_off(pool, pool.workers[(self + i) % done.workers], self);
+        const uint parts = job.chunks_each > 1 ? job.workers : 1;
+        for (uint i = 0, chunks = 0; i < parts; i++) {
+            const uint more = work_off(pool, job, (self + i) % job.workers, self).chunks;
+            if (more) __atomic_store_n(&worker.run.word, Count::of(job, chunks += more), __ATOMIC_RELEASE);
+        }
     }
 }
 
@@ -189,15 +232,13 @@ inline void rouse(Pool& pool, Worker& worker) {
     }
 }
 
+inline uint chunks_run_by(const Worker& worker, const Job& job) {
+    return Count::in(job, __atomic_load_n(&worker.run.word, __ATOMIC_ACQUIRE));
+}
+
 // Runs the job, and gives the nanoseconds that an item took the caller, or 0 if it got none.
-inline float share_out(Pool& pool, const Job& job) {
-    const uint chunks = (job.end - job.begin + job.chunk_items - 1) / job.chunk_items;
-    for (uint i = job.workers; i-- > 0;) {
-        Worker& worker = pool.workers[i];
-        uint first = chunks * i / job.workers, last = chunks * (i + 1) / job.workers;
-        worker.job = job, worker.unfinished = last - first;
-        __atomic_store_n(&worker.hand, first | last << 16, __ATOMIC_RELEASE);
-    }
+inline float share_out(Pool& pool, Job job) {
+    post(pool, job);
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     for (uint i = 1; i < job.workers; i++) {
         Worker& worker = pool.workers[i];
@@ -205,14 +246,21 @@ inline float share_out(Pool& pool, const Job& job) {
     }
 
     const long start = now(pool);
-    const ulong items = work_off(pool, pool.workers[0], 0).items;
-    const long own_time = now(pool) - start;
-    for (uint i = 1; i < job.workers; i++) work_off(pool, pool.workers[i], 0);
-    for (uint i = 0, spins = 1; i < job.workers; i++) {
-        for (; __atomic_load_n(&pool.workers[i].unfinished, __ATOMIC_ACQUIRE); spins++) {
-            __mt_pause();
-            if (spins % 4096 == 0) sched_yield();  // the worker may be waiting for this very core
+    const Done own = work_off(pool, job, 0, 0);
+    const long end = now(pool);
+    bool has_helped = false;
+    for (uint spins = 1, ours = own.chunks;; spins++) {
+        uint chunks = ours;
+        for (uint i = 1; i < job.workers; i++) chunks += chunks_run_by(pool.workers[i], job);
+        if (chunks == job.workers * job.chunks_each) break;
+        if (!has_helped && (job.chunks_each > 1 || now(pool) - end > late_nanoseconds)) {
+            has_helped = true;
+            for (uint i = 1; i < job.workers; i++) {
+                if (!chunks_run_by(pool.workers[i], job)) ours += work_off(pool, job, i, 0).chunks;
+            }
         }
+        __mt_pause();
+        if (spins % 1024 == 0) sched_yield();  // a worker may be waiting for this very core
     }
-    return items ? float(own_time) / items : 0;
+    return own.items ? float(end - start) / own.items : 0;
 }

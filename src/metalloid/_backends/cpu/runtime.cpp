@@ -11,7 +11,7 @@ constexpr float worth_a_chunk = 20'000;
 constexpr float longest_round = 50'000'000;
 constexpr long pause_between_passes = 50'000'000;
 constexpr long pause_anywhere = 300'000'000;
-constexpr uint max_chunks_per_worker = 64;
+constexpr ulong max_chunks_per_worker = 64;
 
 // What earlier runs of a dispatch have shown.
 struct Cost {
@@ -70,9 +70,8 @@ static void run_round(Pool& pool, const Step& step, uint usual_workers, ulong be
         step.cost->item_nanoseconds = float(now(pool) - start + 1) / (end - begin);
         return;
     }
-    const ulong chunks = workers * uint(smaller<float>(1 + estimate / workers / worth_a_chunk, max_chunks_per_worker));
-    const ulong chunk_items = (grains + chunks - 1) / chunks * step.grain;
-    const float measured = share_out(pool, {step.run, step.arguments, begin, end, chunk_items, workers});
+    const uint chunks_each = smaller<float>(1 + estimate / workers / worth_a_chunk, smaller(grains / workers, max_chunks_per_worker));
+    const float measured = share_out(pool, {0, step.run, step.arguments, begin, end, step.grain, workers, chunks_each});
     // If the others had done all before the caller could begin, the work is likely less than was thought.
     step.cost->item_nanoseconds = measured ? measured : step.cost->item_nanoseconds / 4;
 }

@@ -98,9 +98,9 @@ def schedule(stencil: Stencil, stages: Sequence[Stage], merging: MergeLimits, de
             return Slabs(0, 0, own_lag)
         return Slabs(dense.shift[axis], prod(dense.sides[: dense.axes[axis]]), own_lag)
 
-    return Waves(
-        stencil, slabs, stencil.is_periodic[axis], stride, lag, tuple(map(place, stages, lags)), passes
-    )
+    # A ring has as many gaps as bands, so no unit waits while the others fill theirs.
+    is_ring = stencil.is_periodic[axis] or merging.units > 1
+    return Waves(stencil, slabs, is_ring, stride, lag, tuple(map(place, stages, lags)), passes)
 
 
 def _reaches(stencil: Stencil, stage: Stage) -> dict[tuple[Field, bool], set[int]]:
