@@ -61,31 +61,52 @@ class Programs(Generic[Built]):
         self,
         dispatches: Iterable[Dispatch],
         specialise: Callable[[Variant, Sequence[Dispatch]], Variant] | None,
+        max_cases: int = 1,
     ) -> Callable[[Dispatch], Built]:
-        """A kernel gets a program for each of its few largest grids, and one for the rest of these dispatches."""
+        """A kernel gets a program for each of its few largest grids, and one for the rest of these dispatches.
+
+        If its dispatches on the largest have up to `max_cases` sets of integers, as a filter has one for each
+        direction, then each set gets its own.
+        """
         general = self.general
         uses: dict[tuple[Entry, Variant], dict[Grid, list[Dispatch]]] = defaultdict(lambda: defaultdict(list))
         for dispatch in dict.fromkeys(each for each in dispatches if each.forbids != "optimize"):
             uses[dispatch.entry, general(dispatch)][dispatch.grid].append(dispatch)
-        chosen: dict[tuple[Entry, Variant, Grid], Built] = {}
+
+        def shared_by(base: Variant, sharing: Sequence[Dispatch]) -> Built:
+            entry, variant = sharing[0].entry, specialise(base, sharing) if specialise else base
+            return self.get(entry, variant if self.may_specialise(entry, variant) else base)
+
+        # A GPU asks for a dispatch with its Counters moved on, which only its grid identifies.
+        chosen: dict[Dispatch | tuple[Entry, Variant, Grid], Built] = {}
         for (entry, base), by_grid in uses.items():
             grids = sorted(by_grid, key=lambda grid: -grid.thread_count)
             own = [grid for grid in grids[:_MAX_OWN_GRIDS] if grid.thread_count >= _MIN_OWN_THREADS]
+            if own and specialise and (cases := _cases(by_grid[own[0]], base, max_cases)):
+                for case in cases:
+                    chosen |= dict.fromkeys(case, shared_by(base, case))
+                del own[0], grids[0]
             own += [grid for grid in grids if grid.counts and grid not in own]
             for sharing in filter(
                 None, [*([grid] for grid in own), [grid for grid in grids if grid not in own]]
             ):
-                variant = (
-                    specialise(base, [each for grid in sharing for each in by_grid[grid]])
-                    if specialise
-                    else base
-                )
-                program = self.get(entry, variant if self.may_specialise(entry, variant) else base)
+                program = shared_by(base, [each for grid in sharing for each in by_grid[grid]])
                 chosen |= {(entry, base, grid): program for grid in sharing}
 
         @cache
         def program_for(dispatch: Dispatch) -> Built:
             key = dispatch.entry, general(dispatch), dispatch.grid
-            return chosen[key] if key in chosen and dispatch.forbids != "optimize" else self.get(*key[:2])
+            found = chosen.get(dispatch) or chosen.get(key)
+            return found if found and dispatch.forbids != "optimize" else self.get(*key[:2])
 
         return program_for
+
+
+def _cases(dispatches: Sequence[Dispatch], general: Variant, most: int) -> list[list[Dispatch]]:
+    """The dispatches by their integers. Empty unless that makes from 2 to `most` sets."""
+    layout, cases = Layout(dispatches[0].entry, general.inline), defaultdict(list)
+    for dispatch in dispatches if most > 1 else ():
+        cases[layout.known_bytes([dispatch])].append(dispatch)
+        if len(cases) > most:
+            return []
+    return list(cases.values()) if len(cases) > 1 else []

@@ -56,6 +56,7 @@ if TYPE_CHECKING:
     from metalloid._backends.timing import Stopwatch
 
 _MAX_WATCHED_GRIDS = 256
+_MAX_CASES = 3  # as of a kernel that is run along each axis in turn
 _SMALL_FILL = 64 << 10  # bytes that take less time to set than a replay takes to build
 
 
@@ -175,9 +176,8 @@ class CpuBackend(Backend):
             is_one_grid = not grid.counts and all(each.grid == grid for each in sharing)
             return specialised(with_cut(general, grid, tiles[grid]) if is_one_grid else general, sharing)
 
-        return CpuReplay(
-            self._pool, commands, self._programs.for_graph(dispatches, specialise if optimize else None)
-        )
+        programs = self._programs.for_graph(dispatches, specialise if optimize else None, _MAX_CASES)
+        return CpuReplay(self._pool, commands, programs)
 
     def stopwatch(self) -> "Stopwatch":
         from .timing import CpuStopwatch
