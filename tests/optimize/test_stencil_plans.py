@@ -16,6 +16,7 @@ from metalloid._optimize import replay
 from metalloid._optimize.analysis import stencils
 from metalloid._optimize.choices import Choices
 from metalloid._optimize.plan import Plan
+from metalloid._optimize.schedules import wavefront
 
 H100 = replace(LIKE_A_GPU, chip_bytes=227 << 10)
 SCHEDULES = Path(__file__).parents[1] / "conformance/schedules.metal"
@@ -89,6 +90,21 @@ def ping_pong(dev, kernel, side=256):
 
 def test_a_stencil_that_fits_the_cache_gets_no_wavefront(cpu, lib):
     assert "wavefront" not in planned(cpu, cpu._backend.merging, lambda: ping_pong(cpu, lib.spread))
+
+
+@pytest.mark.parametrize(("units", "is_ring"), [(1, False), (4, True)])
+def test_a_wavefront_leaves_a_gap_for_every_unit_to_fill(cpu, styles, monkeypatch, units, is_ring):
+    found, schedule = [], wavefront.schedule
+    monkeypatch.setattr(wavefront, "schedule", lambda *given: found.append(schedule(*given)) or found[-1])
+    merging = replace(cpu._backend.merging, units=units)
+    a, b = cpu.zeros((1100, 1100)), cpu.zeros((1100, 1100))
+
+    def step():
+        styles.upwind(a, b, 1100, threads=(1100, 1100))
+        styles.upwind(b, a, 1100, threads=(1100, 1100))
+
+    assert "wavefront" in planned(cpu, merging, step, stencils=True)
+    assert {each.is_ring for each in found} == {is_ring}
 
 
 def test_metal_tiles_in_time_only_if_tuning_asks(cpu, lib):
