@@ -1,7 +1,6 @@
 """That each of the CPU's passes for speed fires, for any processor, and that the result on this one is right."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from metalloid._backends.cpu.codegen import listing, lower
 from metalloid._backends.cpu.shapes import Shape
 
 from .differential import fenced
+from .lowering import code_of, lowered
 from .processors import ARM64, AVX2, AVX512, SSE
 
 WIDTH, HEIGHT = 100, 40
@@ -114,14 +114,6 @@ EVERY_PROCESSOR = pytest.mark.parametrize("processor", [AVX512, AVX2, SSE, ARM64
 @pytest.fixture(scope="module")
 def lib(cpu):
     return cpu.compile(SOURCE)
-
-
-def lowered(kernel, processor=AVX512, **changes):
-    return lower(kernel._entry, replace(usual_variant(kernel._entry), **changes), processor)
-
-
-def code_of(build):
-    return "".join(map(str, build.module.functions.values()))
 
 
 def mapped(cpu, kernel, n, *, threads=61, to=None, values=VALUES):

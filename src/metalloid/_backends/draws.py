@@ -28,7 +28,7 @@ def as_dispatches(draw: Draw, allocate: Callable[[int], Memory]) -> tuple[Dispat
     if any(isinstance(each, Sampling) and each.min_filter != each.mag_filter for each in given):
         pipeline = pipeline.with_two_filters
     width, height, _ = draw.target.size
-    plane_bytes = triangles * pipeline.slot_count * 16
+    plane_bytes = max(triangles, 2) * pipeline.slot_count * 16  # see FirstPlanes in pixels.metal
     span_bytes = (height + 1) * triangles * 8
     corner_bytes = draw.vertices * pipeline.slot_count * 4
     memory = allocate(plane_bytes + span_bytes + corner_bytes)

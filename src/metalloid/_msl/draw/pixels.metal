@@ -16,6 +16,9 @@ enum class Order {
 
 constexpr constant Order order = Order::$order;
 
+// The table always has room for two triangles. Given by reference, their planes may be read ahead of any pixel.
+using FirstPlanes = array<float4, 2 * slot_count>;
+
 // A pixel of a triangle.
 struct Fragment {
     const device float4* planes;
@@ -102,7 +105,7 @@ void draw_pixel(Target target, const device float4* planes, const device uint2* 
 }  // namespace metal
 
 kernel void __mt_draw_pixels($parameters ::metal::texture2d<$channel, ::metal::access::write> target,
-                             const device ::metal::vec<float, 4>* planes,
+                             const device ::metal::__mt_draw::FirstPlanes& planes,
                              const device ::metal::vec<unsigned, 2>* spans,
                              constant unsigned& triangles,
                              ::metal::vec<unsigned, 2> place [[thread_position_in_grid]]) {
@@ -114,5 +117,5 @@ kernel void __mt_draw_pixels($parameters ::metal::texture2d<$channel, ::metal::a
         return inputs;
     };
     auto shade = [&](Inputs inputs) { return draw::Function(&::$function)($arguments)$colour; };
-    draw::draw_pixel(target, planes, spans, triangles, place, interpolate, shade);
+    draw::draw_pixel(target, reinterpret_cast<const device ::metal::vec<float, 4>*>(&planes), spans, triangles, place, interpolate, shade);
 }

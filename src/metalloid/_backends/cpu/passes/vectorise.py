@@ -114,7 +114,8 @@ def _for_rows(build: CpuBuild, function: Function) -> str:
     classes, texts, rereads = columns.classes(most), [], False
     for number, each in enumerate(classes):
         vectoriser = Vectoriser(build, machine, width, columns)
-        texts.append(_defined(f"class.{number}", ", i32 %x", vectoriser.for_class(each), "internal "))
+        body = vectoriser.for_class(each)
+        texts.append(_defined(f"class.{number}", ", ptr %guesses, i32 %x", body, "internal "))
         rereads |= vectoriser.rereads
         if each is max(classes, key=lambda class_: len(class_.vectors)):
             vectoriser.check_that_it_pays()

@@ -4,7 +4,8 @@ Blocks run in one fixed order, each under a mask of the lanes that have reached 
 none. A branch on a uniform value stays a branch and keeps the mask. Where lanes that have parted meet again, a phi
 becomes a blend.
 
-A loop is first taken to keep its lanes together, and each of its phis to stay as regular as it starts. Where that
+A loop is first taken to keep its lanes together, and each of its phis to stay as regular as it starts. A short block
+is taken to be harmless for no lane, since a branch on data would often be mispredicted. Where any of that
 proves wrong, it is noted in `Assumptions` and the whole function is written again.
 """
 
@@ -20,22 +21,23 @@ from metalloid._msl.ir.instruction import FLOAT_ARITHMETIC, INTEGER_ARITHMETIC, 
 from metalloid._msl.ir.module import Block, Function
 from metalloid._msl.ir.syntax import Operand
 
-from .operations import is_harmless
 from .values import Code, Lines, Mask, Offsets, Value, Widened
 
 # Yields what would be a recursive call, since dominator trees are deeper than Python's stack.
 _Work: TypeAlias = Generator["_Work", None, None]
 
 _MAX_UNGUARDED = 24  # instructions that are cheaper run for no lane than branched around
+_MAX_UNGUARDED_LOADS = 2
 
 
 @dataclass
 class Assumptions:
     divergent_loops: set[str] = field(default_factory=set)
     varying_phis: set[str] = field(default_factory=set)
+    guarded_blocks: set[str] = field(default_factory=set)  # they have a load that needs a lane to be on
 
     def __len__(self) -> int:
-        return len(self.divergent_loops) + len(self.varying_phis)
+        return len(self.divergent_loops) + len(self.varying_phis) + len(self.guarded_blocks)
 
 
 @dataclass(eq=False)
@@ -82,10 +84,11 @@ class Lineariser:
         assumptions: Assumptions,
         values: dict[str, Value],
         value_of: Callable[[Operand], Value],
-        write_block: Callable[[Block, Mask], None],
+        write_block: Callable[[Block, Mask, bool], None],
+        is_safe: Callable[[Instruction], bool],
     ) -> None:
         """The function has two-way branches only, and a phi for each value that leaves a loop."""
-        self._code, self._assumptions = code, assumptions
+        self._code, self._assumptions, self._is_safe = code, assumptions, is_safe
         self._values, self._value_of, self._write_block = values, value_of, write_block
         self._blocks = {block.label: block for block in function.blocks}
         self.waiting: dict[str, list[Edge]] = defaultdict(list)  # by their target, which is yet to be written
@@ -110,23 +113,43 @@ class Lineariser:
         else:
             block = self._blocks[part]
             self._values.update(zip((str(phi.result) for phi in _phis(block)), incoming, strict=True))
-            self._write_block(block, mask)
+            self._write_block(block, mask, is_guarded)
             self._branch(block, mask, is_guarded)
         for child in level.children[node]:
             if not (edges := self.waiting.pop(child, None)):
                 continue
             if len(edges) == 1 and edges[0].source == part:
                 own, taken, values = edges[0].mask, edges[0].taken, edges[0].values
-                if edges[0].is_masked and _is_cheap(level, child, self._blocks[child]):
-                    yield self._node(level, child, own, values, is_guarded=False)
-                    continue
+                is_masked = edges[0].is_masked
             else:
                 always = level.always_follows(child, node)
                 own, taken, values = self._join(child, edges, before, mask, always)
+                if always and not is_guarded:
+                    taken = code.any(mask.vector)
+                is_masked = own.bits is None and (not is_guarded if always else own is not mask)
+            if is_masked and self._is_cheap(level, child):
+                yield self._node(level, child, own, values, is_guarded=False)
+                continue
             label = None if taken == "true" else code.begin_if(taken)
             yield self._node(level, child, own, values)
             if label:
                 code.end_if(label)
+
+    def _is_cheap(self, level: _Level, node: str) -> bool:
+        """Whether it and all that it dominates may run for no lane, and are too short to branch around."""
+        pending, instructions = [node], list[Instruction]()
+        while pending and len(instructions) <= _MAX_UNGUARDED:
+            node = pending.pop()
+            if isinstance(level.parts[node], Cycle) or node in self._assumptions.guarded_blocks:
+                return False
+            instructions += self._blocks[node].instructions
+            pending += level.children[node]
+        others = [each for each in instructions if not self._is_safe(each)]
+        return (
+            len(instructions) <= _MAX_UNGUARDED
+            and len(others) <= _MAX_UNGUARDED_LOADS
+            and all(each.opcode == "load" and not each.flags for each in others)
+        )
 
     def _branch(self, block: Block, mask: Mask, is_guarded: bool) -> None:
         code, last = self._code, block.instructions[-1]
@@ -137,6 +160,8 @@ class Lineariser:
             ways = [self._way(mask, condition, wanted) for wanted in (True, False)]
         for target, (own, taken, is_masked) in zip(block.successors, ways, strict=False):
             if taken != "false":
+                if not is_guarded and not is_masked:
+                    taken = code.pure(f"select i1 {code.any(mask.vector)}, i1 {taken}, i1 false")
                 values = [
                     self._value_of(Operand(phi.type, value))
                     for phi in _phis(self._blocks[target])
@@ -165,6 +190,8 @@ class Lineariser:
             if possible <= {0, lanes} or (len(possible - {0}) == 1 and mask.bits is not None):
                 own = mask if lanes in possible else code.mask(max(possible))
                 return own, code.any(flags) if 0 in possible else "true", False
+        if wanted and condition.in_any_lane and mask.bits == code.all_lanes:
+            return Mask(flags), condition.in_any_lane, True
         return Mask(flags), code.any(flags), True
 
     def _join(
@@ -353,13 +380,6 @@ def _narrow(edges: list[Edge], phi: int) -> str | None:
     for edge, each in zip(edges, found, strict=True):
         edge.values[phi] = each.narrow
     return found[0].cast
-
-
-def _is_cheap(level: _Level, node: str, block: Block) -> bool:
-    """Whether it may run for no lane, and is too short to branch around."""
-    if level.children[node] or isinstance(level.parts[node], Cycle) or len(block.successors) != 1:
-        return False
-    return len(block.instructions) <= _MAX_UNGUARDED and all(map(is_harmless, block.instructions))
 
 
 def _phis(block: Block) -> list[Instruction]:

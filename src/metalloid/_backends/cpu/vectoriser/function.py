@@ -24,15 +24,18 @@ from .barriers import Barriers
 from .columns import Columns, Table, VectorClass, signed
 from .control import Assumptions, Lineariser
 from .costs import Costs
+from .invariants import Invariants
 from .lanes import LaneByLane
 from .memory import Memory, is_ordinary
-from .operations import HINTS, Operations, is_elementwise, with_pattern
+from .operations import HINTS, Operations, is_elementwise, is_harmless, with_pattern
+from .rows import MAX_GUESSES
 from .simd import SimdFunctions
 from .values import Code, Machine, Mask, Unvectorisable, Value, constant
 
 LANE_BUILTIN = f"{BUILTIN_PREFIX}thread_index_in_simdgroup"
 _MAX_PATTERNS = 4
 _MAX_SINGLE_ACCESSES = 512
+_READABLE_BYTES = 4096  # of any argument block: see Block in loops.h
 
 
 class Vectoriser:
@@ -40,6 +43,7 @@ class Vectoriser:
         self._build, self._machine, self._width, self._columns = build, machine, width, columns
         self._module, self._function = build.module, build.module.functions[THREAD]
         self._pointers, self._barriers = Pointers(self._function), Barriers(self._function)
+        self._invariants = Invariants(build, self._function, self._pointers)
         self._class = VectorClass(np.zeros(1, np.intp), (1 << width) - 1)
 
     def for_any_lanes(self) -> str:
@@ -51,7 +55,12 @@ class Vectoriser:
 
     def for_class(self, class_: VectorClass) -> str:
         self._class = class_
-        return self._write(lambda: self._code.mask(class_.lanes))
+
+        def start() -> Mask:
+            self._code.guesses_left = MAX_GUESSES if len(class_.vectors) > 2 else 0
+            return self._code.mask(class_.lanes)
+
+        return self._write(start)
 
     def for_group(self) -> str:
         def start() -> Mask:
@@ -67,7 +76,8 @@ class Vectoriser:
         return self._write(start)
 
     def _write(self, start: Callable[[], Mask]) -> str:
-        assumptions, corrections = Assumptions(), -1
+        self._assumptions = assumptions = Assumptions()
+        corrections = -1
         while corrections < len(assumptions):
             corrections = len(assumptions)
             self._code = code = Code(self._width, self._machine)
@@ -79,14 +89,23 @@ class Vectoriser:
                 self._pointers,
                 has_huge_buffers=self._build.shape.has_huge_buffers,
                 apart=self._apart,
+                # A prefetch would keep LLVM from dropping the stores of the earlier passes.
+                prefetches=self._build.passes == 1,
             )
             self._memory.interleaved = self._interleaved
             self._values: dict[str, Value] = {}
             self._written: set[str] = set()  # blocks
             self._waits: list[str] = []  # the block of each barrier
             self._control = Lineariser(
-                self._function, code, assumptions, self._values, self._value_of, self._write_block
+                self._function,
+                code,
+                assumptions,
+                self._values,
+                self._value_of,
+                self._write_block,
+                self._is_safe,
             )
+            self._invariants.state_sizes(code)
             self._control.run(self._barriers.order, start())
         for loop in loops_in(self._barriers.order) if self._waits else ():
             inside = set(loop.labels())
@@ -155,7 +174,7 @@ class Vectoriser:
             raise Unvectorisable(f"a value of type {operand.type}")
         return Value(*operand) if operand.integer is None else constant(operand.type, operand.integer)
 
-    def _write_block(self, block: Block, mask: Mask) -> None:
+    def _write_block(self, block: Block, mask: Mask, is_guarded: bool) -> None:
         self._label = block.label
         self._written.add(block.label)
         for instruction in block.instructions[block.phi_count :]:
@@ -167,12 +186,23 @@ class Vectoriser:
             elif instruction.opcode not in ("br", "ret") and not instruction.calls(*HINTS):
                 if vector_shape(instruction.type):
                     raise Unvectorisable(f"a value of type {instruction.type}")
-                value = self._write_instruction(
-                    instruction, [self._value_of(each) for each in instruction.operands], mask
-                )
+                values = [self._value_of(each) for each in instruction.operands]
+                if not (
+                    is_guarded
+                    or self._is_safe(instruction)
+                    or self._memory.needs_no_lane(instruction, values[0])
+                ):
+                    self._assumptions.guarded_blocks.add(block.label)
+                value = self._write_instruction(instruction, values, mask)
                 if instruction.result and value:
                     self._values[instruction.result] = value
         self._memory.finish()
+
+    def _is_safe(self, instruction: Instruction) -> bool:
+        """Whether it may run under an empty mask, whatever its operands."""
+        if (offset := self._pointers.argument_offset(instruction)) is not None:
+            return offset + stored_size(self._module, instruction.type) <= _READABLE_BYTES
+        return instruction.callee in (symbols.BUFFER, symbols.UNCHANGING) or is_harmless(instruction)
 
     def _write_instruction(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value | None:
         opcode, memory = instruction.opcode, self._memory
@@ -196,7 +226,7 @@ class Vectoriser:
             and not struct_members(self._module, accessed_type(instruction))
         ):
             if opcode == "load":
-                return memory.load(instruction, values[0], mask)
+                return memory.load(instruction, values[0], mask, self._invariants.has(instruction))
             memory.store(instruction, values[0], values[1], mask)
             return None
         if instruction.callee in (symbols.BUFFER, symbols.UNCHANGING):

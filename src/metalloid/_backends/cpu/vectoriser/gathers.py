@@ -4,6 +4,9 @@ A gather or a scatter costs several instructions for each lane, and looking at i
 turn out to lie close together: in a sort or a scan whose stride is an argument, away from a clamped or periodic
 edge, in a texture that is sampled at its own size, or in a table of materials. So each access is versioned, with
 the gather as the last resort.
+
+An index that is rounded from floats takes long to compute. So its load first guesses that the indices go on from
+those of the vector before. The processor then loads at the guess while it is still computing them.
 """
 
 from __future__ import annotations
@@ -27,6 +30,7 @@ class Gather:
     offsets: Sequence[int]  # of the members, in bytes
     mask: Mask
     is_versioned: bool
+    is_sampled: bool  # it loads at an index that was rounded from floats
 
     def load(self) -> list[str]:
         """A vector for each member."""
@@ -64,23 +68,35 @@ class Gather:
         type_, vector, scale = index.type, code.of(index.type), self.address.scale
         # Lanes that are masked off are compared too, which only costs a chance.
         indices = code.pure(f"freeze {code.typed(index)}")
-        first = code.pure(f"extractelement {vector} {indices}, i64 0")
-        steps = code.pure(f"sub {vector} {indices}, {code.splat(type_, first)}")
+
+        def from_(first: str, step: int) -> None:
+            members = [
+                tuple(offset + step * scale * lane for lane in range(width)) for offset in self.offsets
+            ]
+            start = code.pure(f"getelementptr [{scale} x i8], ptr {self.address.base}, {type_} {first}")
+            mask = self.mask if step else code.mask(code.all_lanes)  # some lane is on, and they agree
+            windows = Windows(code, start, self.type, self.size, members, mask)
+            in_steps(windows) if windows.are_worthwhile and windows.can_store else apart()
+
         with code.alternatives() as done:
+            guess = None
+            if self.is_sampled and code.guesses_left and type_ == "i32" and not index.is_data:
+                code.guesses_left -= 1
+                guess = code.moved("ptr", "%guesses", 4 * code.guesses_left)
+                expected = code.emit(f"add i32 %x, {code.emit(f'load i32, ptr {guess}')}")
+                in_a_run = code.vector(Value("i32", expected, tuple(range(width))))
+                with code.when(code.all(code.pure(f"icmp eq {vector} {indices}, {in_a_run}")), then=done):
+                    from_(expected, 1)
+            first = code.pure(f"extractelement {vector} {indices}, i64 0")
+            if guess:
+                code.do(f"store i32 {code.emit(f'sub i32 {first}, %x')}, ptr {guess}")
+            steps = code.pure(f"sub {vector} {indices}, {code.splat(type_, first)}")
             for step in (1, 0)[: 2 - is_store] if index.is_data else (1, -1):
-                members = [
-                    tuple(offset + step * scale * lane for lane in range(width)) for offset in self.offsets
-                ]
                 is_so = code.pure(
                     f"icmp eq {vector} {steps}, {code.literal(type_, (step * lane for lane in range(width)))}"
                 )
                 with code.when(code.all(is_so), then=done):
-                    start = code.pure(
-                        f"getelementptr [{scale} x i8], ptr {self.address.base}, {type_} {first}"
-                    )
-                    mask = self.mask if step else code.mask(code.all_lanes)  # some lane is on, and they agree
-                    windows = Windows(code, start, self.type, self.size, members, mask)
-                    in_steps(windows) if windows.are_worthwhile and windows.can_store else apart()
+                    from_(first, step)
             is_words = type_ == "i32" and self.size == scale == 4 and len(self.offsets) == 1
             if code.machine.has_avx512 and width == 16 and is_words and not index.is_data:
                 lowest = code.pure(f"and i32 {first}, {-_WINDOW}")

@@ -7,6 +7,7 @@ metadata is dropped, since what it promises of one member, such as that a bool i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -16,9 +17,11 @@ from metalloid._msl.ir.module import Module
 from metalloid._msl.ir.pointers import Pointers
 from metalloid._msl.passes.symbols import BUFFER, UNCHANGING
 
+from . import words
 from .gathers import Gather
+from .masked import is_native
 from .operations import MAX_OFFSET, Operations
-from .values import Code, Lines, Mask, Offsets, Unvectorisable, Value, constant
+from .values import Code, Lines, Mask, Unvectorisable, Value, constant
 from .windows import Windows
 
 _MAX_VERSIONED = 48  # gathers in a function, since each takes several copies of its code
@@ -56,6 +59,7 @@ class _Group:
     members: dict[int, str] = field(default_factory=dict)  # a vector, by its shift from the first
     place: Lines = field(default_factory=list)  # of a load
     stores_since: list[_Access] = field(default_factory=list)
+    is_sampled: bool = False  # see Gather
 
     def accesses(self) -> list[_Access]:
         address, width = self.first.address, len(self.first.address.offsets or ())
@@ -85,11 +89,18 @@ class _Group:
 
 class Memory:
     def __init__(
-        self, code: Code, module: Module, pointers: Pointers, *, has_huge_buffers: bool, apart: set[str]
+        self,
+        code: Code,
+        module: Module,
+        pointers: Pointers,
+        *,
+        has_huge_buffers: bool,
+        apart: set[str],
+        prefetches: bool,
     ) -> None:
         """`apart` has the origins that no other origin overlaps."""
         self._code, self._module, self._pointers = code, module, pointers
-        self._has_huge_buffers, self._apart = has_huge_buffers, apart
+        self._has_huge_buffers, self._apart, self._prefetches = has_huge_buffers, apart, prefetches
         self._operations = Operations(code)
         self._loads: list[_Group] = []
         self._stores: list[_Group] = []
@@ -103,6 +114,18 @@ class Memory:
         """Whether it loads what the vector before it in the row may have stored."""
         shifts = (load.shift_from(store) for load in self._made[False] for store in self._made[True])
         return any(shift and -_NEIGHBOURS_BYTES <= shift < 0 for shift in shifts)
+
+    def needs_no_lane(self, load: Instruction, address: Value) -> bool:
+        """Whether it is safe and quick under an empty mask.
+
+        It must become the processor's own masked load. That is still twenty times slower on a page which has never
+        been touched, so the array must be one that is read anyway.
+        """
+        if not address.is_regular or address.is_uniform or struct_members(self._module, load.type):
+            return False
+        origins = self._pointers.origins(load.pointer)
+        is_read = any(each.origins == origins for each in self._made[False])
+        return is_read and is_native(self._code, "load", stored_size(self._module, load.type))
 
     def allocate(self, alloca: Instruction) -> Value:
         code, name = self._code, str(alloca.result)
@@ -144,6 +167,19 @@ class Memory:
             each for each in self._pointers.definitions.values() if each.gep and "inbounds" not in each.flags
         )
         return self._pointers.derived(str(each.result) for each in steps if not _is_short_step(each))
+
+    @cached_property
+    def _rounded(self) -> set[str]:
+        """All that is computed from a float's conversion to an integer."""
+        found: set[str] = set()
+        for name, each in self._pointers.definitions.items():
+            if (
+                each.opcode in ("fptosi", "fptoui")
+                or each.calls("llvm.fpto")
+                or found.intersection(each.uses)
+            ):
+                found.add(name)
+        return found
 
     def _stepped(self, pointer: Value, index: Value, size: int, is_small: bool) -> Value:
         code = self._code
@@ -224,6 +260,11 @@ class Memory:
             not each or each.opcode == "alloca" or each.callee in (BUFFER, UNCHANGING) for each in origins
         )
 
+    def _is_buffer(self, origin: str) -> bool:
+        """Or a texture's storage: memory that all the workers share, and whose size LLVM cannot know."""
+        definition = self._pointers.definitions.get(origin)
+        return definition is not None and definition.callee in (BUFFER, UNCHANGING)
+
     def _make_stores_before(self, access: _Access, but: _Group | None = None) -> None:
         for group in self._stores[:]:
             if group is not but and any(self._may_overlap(access, each) for each in group.accesses()):
@@ -236,19 +277,24 @@ class Memory:
         if self._collected > _MAX_COLLECTED:
             self.finish()
 
-    def load(self, instruction: Instruction, address: Value, mask: Mask) -> Value:
+    def load(self, instruction: Instruction, address: Value, mask: Mask, is_invariant: bool) -> Value:
         code, type_ = self._code, instruction.type
         access = self._access(instruction, address, type_)
         self._keep_few_open()
         self._make_stores_before(access)
         if address.is_uniform:
-            return Value(type_, code.emit(f"load {type_}, ptr {address.base}, align 1"))
+            load = f"load {type_}, ptr {address.base}, align 1"
+            if is_invariant:
+                # Unless it is frozen, LLVM widens a load that goes straight into a vector, and drops the metadata.
+                load = f"freeze {type_} {code.emit(load + ', !invariant.load !{}')}"
+            return Value(type_, code.emit(load))
         for group in self._loads:
             shift = group.has_room(access) if _are_alike(group.type, type_) else None
             if shift is not None and not any(self._may_overlap(access, each) for each in group.stores_since):
                 break
         else:
             group, shift = _Group(access, type_, mask, place=code.place()), 0
+            group.is_sampled = instruction.pointer in self._rounded
             # The stores that are still held back will be made after this place.
             group.stores_since = [each for held in self._stores for each in held.accesses()]
             self._loads.append(group)
@@ -306,24 +352,40 @@ class Memory:
     def _make(self, group: _Group, *, is_store: bool) -> None:
         code, address, size = self._code, group.first.address, group.first.size
         shifts = sorted(group.members)
-        vectors, way = [group.members[shift] for shift in shifts], None
+        vectors = [group.members[shift] for shift in shifts]
         if address.is_regular:
             self._made[is_store] += group.accesses()
-            members: list[Offsets] = [
-                tuple(each + shift for each in code.offsets(address)) for shift in shifts
-            ]
-            way = Windows(code, str(address.base), group.type, size, members, group.mask)
-        if way is None or not way.are_worthwhile or (is_store and not way.can_store):
-            start = code.offsets(address)[0] if address.index else 0
-            self._versioned += address.index is not None
-            is_versioned = self._versioned <= _MAX_VERSIONED
-            offsets = [start + shift for shift in shifts]
-            gather = Gather(code, address, group.type, size, offsets, group.mask, is_versioned)
-        if is_store:
-            (way if way and way.are_worthwhile and way.can_store else gather).store(vectors)
-            return
-        for name, loaded in zip(vectors, (way if way and way.are_worthwhile else gather).load(), strict=True):
-            code.do(f"{name} = bitcast {code.of(group.type)} {loaded} to {code.of(group.type)}")
+        is_in_step = len({each % words.BYTES for each in code.offsets(address)}) == 1
+        if is_in_step and (starts := words.starts_of(shifts, size)):
+            way = self._way(group, "i32", words.BYTES, starts, is_store)
+            if is_store:
+                return way.store(words.joined(code, vectors, group.type, size))
+            loaded = words.split(code, way.load(), group.type, size)
+        else:
+            way = self._way(group, group.type, size, shifts, is_store)
+            if is_store:
+                return way.store(vectors)
+            loaded = way.load()
+        for name, each in zip(vectors, loaded, strict=True):
+            code.do(f"{name} = bitcast {code.of(group.type)} {each} to {code.of(group.type)}")
+
+    def _way(
+        self, group: _Group, type_: str, size: int, shifts: Sequence[int], is_store: bool
+    ) -> Windows | Gather:
+        code, address = self._code, group.first.address
+        if address.is_regular:
+            members = [tuple(each + shift for each in code.offsets(address)) for shift in shifts]
+            is_buffer = all(map(self._is_buffer, group.first.origins))
+            windows = Windows(code, str(address.base), type_, size, members, group.mask, is_buffer)
+            if is_store and is_buffer and self._prefetches:
+                windows.prefetch()
+            if windows.are_worthwhile and (windows.can_store or not is_store):
+                return windows
+        start = code.offsets(address)[0] if address.index else 0
+        self._versioned += address.index is not None
+        offsets = [start + shift for shift in shifts]
+        is_versioned, is_sampled = self._versioned <= _MAX_VERSIONED, group.is_sampled
+        return Gather(code, address, type_, size, offsets, group.mask, is_versioned, is_sampled)
 
 
 def is_ordinary(access: Instruction, address: Value) -> bool:

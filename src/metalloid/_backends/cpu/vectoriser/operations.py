@@ -246,8 +246,22 @@ class Operations:
             vector=vector,
             widened=self._widened(instruction, values),
             patterns=patterns,
+            in_any_lane=self._is_any_below(*values) if instruction.predicate == "ult" else None,
             is_data=any(value.is_data for value in values),
         )
+
+    def _is_any_below(self, run: Value, bound: Value) -> str | None:
+        """For a guard on consecutive numbers. A branch on a scalar is settled long before one on a vector."""
+        code, last = self._code, self._code.width - 1
+        if run.type != "i32" or not (run.is_regular and bound.is_uniform and run.offsets):
+            return None
+        if run.offsets != tuple(range(run.offsets[0], run.offsets[0] + code.width)):
+            return None
+        # In 32 bits, the last number is also small if the run has wrapped through 0.
+        end = code.pure(f"zext i32 {code.moved('i32', str(run.base), run.offsets[last])} to i64")
+        limit = code.pure(f"add i64 {code.pure(f'zext {bound.scalar} to i64')}, {last}")
+        limit = code.pure(f"select i1 {code.pure(f'icmp eq {bound.scalar}, 0')}, i64 0, i64 {limit}")
+        return code.pure(f"icmp ult i64 {end}, {limit}")
 
     def _on_bits(self, opcode: str, flags: list[Value]) -> str:
         """Given a vector, LLVM would put a uniform flag into a pattern one lane at a time."""

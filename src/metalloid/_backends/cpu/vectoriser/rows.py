@@ -9,7 +9,8 @@ from metalloid._msl.ir.syntax import byte_string
 from .columns import VectorClass
 from .values import Code
 
-_ARGUMENTS = "ptr %arguments, ptr %thread, ptr %threadgroup"
+MAX_GUESSES = 8  # see gathers.py
+_ARGUMENTS = "ptr %arguments, ptr %thread, ptr %threadgroup, ptr %guesses"
 
 
 class Row:
@@ -24,6 +25,8 @@ class Row:
         Such a load must wait until the store has reached the cache, so then the even vectors all go first.
         """
         code, classes = self._code, self._classes
+        code.allocations.append(f"%guesses = alloca [{MAX_GUESSES} x i32]")
+        code.do(f"store [{MAX_GUESSES} x i32] zeroinitializer, ptr %guesses")
         if all(each.vectors[-1] - each.vectors[0] < len(each.vectors) for each in classes):
             for number, each in enumerate(classes):
                 self._loop(

@@ -51,6 +51,7 @@ class Value:
     zeros: int = 0  # how many of the base's lowest bits are known to be 0
     widened: Widened | None = None
     patterns: frozenset[int] | None = None  # of a varying i1: all that its lanes can be, as bits
+    in_any_lane: str | None = None  # of a varying i1, where scalar code can tell
     members: tuple[Value, ...] = ()  # of a struct
     is_data: bool = False  # whether it rests on what the lanes have loaded
 
@@ -74,7 +75,10 @@ class Value:
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """The lanes that run a block. It is never empty there. Two blocks with the same object have the same lanes."""
+    """The lanes that run a block. Two blocks with the same object have the same lanes.
+
+    It is empty only in a short block that control.py has left unguarded.
+    """
 
     vector: str
     bits: int | None = None  # if it is a constant
@@ -112,6 +116,7 @@ class Code:
     allocations: list[str] = field(default_factory=list)
     helpers: dict[str, str] = field(default_factory=dict)  # the functions that it calls, by name
     lanes_to_spell_out: int = 0  # how many more accesses of single elements it may have
+    guesses_left: int = 0  # words at %guesses, which keep their values from one vector of a row to the next
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _known: ChainMap[str, str] = field(default_factory=ChainMap)  # the results that dominate this point
     _masks: dict[int, Mask] = field(default_factory=dict)

@@ -10,9 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from .masked import is_native, masked
+from metalloid._util import ceil_div
+
+from .masked import Kind, is_native, masked
 from .values import Code, Mask, Offsets
 
+_LINE_BYTES, _PREFETCH_BYTES = 64, 256
+_PAGE_BYTES = 4096  # the least of any system
 _MAX_WINDOWS = 12
 _MAX_SHARERS = 4  # lanes that read one element, under a mask that is not known
 
@@ -25,6 +29,7 @@ class Windows:
     size: int  # of an element
     members: Sequence[Offsets]  # in bytes
     mask: Mask
+    is_buffer: bool = False  # and not a variable, past whose ends LLVM assumes that nothing reads
 
     def __post_init__(self) -> None:
         self._lanes = self.code.lanes_of(self.mask.bits)
@@ -57,6 +62,24 @@ class Windows:
     def _pointer(self, element: int) -> str:
         return self.code.moved("ptr", self.base, self._start + element * self.size)
 
+    def _masked_start(self, chunk: list[int], kind: Kind) -> int:
+        """Where the first lane would be if it were on. Starting later would straddle the next vector's cache line."""
+        first = chunk[0] - self._owners[chunk[0]][0][1]
+        fits = chunk[-1] < first + self.code.width and is_native(self.code, kind, self.size)
+        return first if fits else chunk[0]
+
+    def prefetch(self) -> None:
+        """Asks for the lines that a later vector will store to.
+
+        Stores wait for their lines one after another, which is slow if other cores hold them, or if there are more
+        arrays than the processor's own prefetcher follows.
+        """
+        lines = sorted({element * self.size // _LINE_BYTES for element in self._owners})
+        if len(lines) <= ceil_div(len(self._owners) * self.size, _LINE_BYTES):
+            for line in lines:
+                ahead = self.code.moved("ptr", self.base, self._start + line * _LINE_BYTES + _PREFETCH_BYTES)
+                self.code.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 1, i32 3, i32 1)")
+
     def _with_all_lanes(self) -> Windows:
         whole = self.code.mask(self.code.all_lanes)
         return Windows(self.code, self.base, self.type, self.size, self.members, whole)
@@ -81,7 +104,7 @@ class Windows:
             return self._load()
         slots = [code.slot(vector) for _ in self.members]
         with code.alternatives() as done:
-            with code.when(code.all(self.mask.vector), then=done):
+            with code.when(self._may_load_all(), then=done):
                 loaded = self._with_all_lanes().load()
                 code.do(
                     *(f"store {vector} {each}, ptr {slot}" for each, slot in zip(loaded, slots, strict=True))
@@ -93,6 +116,17 @@ class Windows:
                 )
             )
         return [code.emit(f"load {vector}, ptr {slot}") for slot in slots]
+
+    def _may_load_all(self) -> str:
+        """Some lane is on, so the others can be read too if they lie in the same page."""
+        code, span = self.code, (max(self._owners) + 1) * self.size
+        if not self.is_buffer:
+            return code.all(self.mask.vector)
+        place = code.pure(
+            f"and i64 {code.pure(f'ptrtoint ptr {self._pointer(0)} to i64')}, {_PAGE_BYTES - 1}"
+        )
+        is_in_one_page = code.pure(f"icmp sle i64 {place}, {_PAGE_BYTES - span}")
+        return code.pure(f"or i1 {is_in_one_page}, {code.all(self.mask.vector)}")
 
     def _load(self) -> list[str]:
         code, width, vector = self.code, self.code.width, self.code.of(self.type)
@@ -129,6 +163,7 @@ class Windows:
             first = min(first, last + 1 - width)
             return first, code.emit(f"load {vector}, ptr {self._pointer(first)}, align 1")
         if self.mask.bits is None or is_native(code, "load", self.size):
+            first = self._masked_start(chunk, "load")
             return first, masked(code, "load", self.type, self.size, self._pointer(first), self._flags(first))
         short = code.of(self.type, last + 1)
         loaded = code.emit(f"load {short}, ptr {self._pointer(first)}, align 1")
@@ -160,7 +195,7 @@ class Windows:
             return code.shuffle(joined_type, joined, "poison", order)
 
         for chunk in self._chunks:
-            first, runs = chunk[0], _runs(chunk)
+            runs = _runs(chunk)
             is_simple = len(runs) == 1 and len(chunk).bit_count() == 1
             if self.mask.bits is not None and (
                 is_simple or len(chunk) <= 2 or not is_native(code, "store", self.size)
@@ -170,6 +205,7 @@ class Windows:
                         f"store {code.of(self.type, len(run))} {gathered(run)}, ptr {self._pointer(run.start)}, align 1"
                     )
                 continue
+            first = self._masked_start(chunk, "store")
             window = gathered(range(first, first + width))
             masked(code, "store", self.type, self.size, self._pointer(first), self._flags(first), window)
 
