@@ -97,13 +97,7 @@ def test_a_wavefront_leaves_a_gap_for_every_unit_to_fill(cpu, styles, monkeypatc
     found, schedule = [], wavefront.schedule
     monkeypatch.setattr(wavefront, "schedule", lambda *given: found.append(schedule(*given)) or found[-1])
     merging = replace(cpu._backend.merging, units=units)
-    a, b = cpu.zeros((1100, 1100)), cpu.zeros((1100, 1100))
-
-    def step():
-        styles.upwind(a, b, 1100, threads=(1100, 1100))
-        styles.upwind(b, a, 1100, threads=(1100, 1100))
-
-    assert "wavefront" in planned(cpu, merging, step, stencils=True)
+    assert "wavefront" in planned(cpu, merging, lambda: upwind(cpu, styles, 1100))
     assert {each.is_ring for each in found} == {is_ring}
 
 
