@@ -78,6 +78,11 @@ def test_seventeen_heavy_rows_are_not_given_to_sixteen_cores():
     assert len(Load(SIXTEEN_CORES).with_stage(17 * 2048, 10).affordable(rows))
 
 
+@pytest.mark.parametrize(("threads", "tile"), [(16384, 1024), (9216, 576), (6144, 768)])
+def test_light_stages_keep_to_the_parts_that_cores_get_of_a_plain_launch(threads, tile):
+    assert Load(SIXTEEN_CORES).with_stage(threads, 10).best_tile(None) == tile
+
+
 def test_a_small_heavy_grid_stays_apart_from_a_large_one(cpu, lib):
     a = cpu.zeros(1 << 17)
     with cpu.record() as graph:

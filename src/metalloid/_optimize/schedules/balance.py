@@ -15,6 +15,7 @@ _SIMD_WIDTH = 32
 _NO_LIMIT = 1 << 32
 # Units take neighbouring tiles, so a stage that lies in a smaller part of the launch would fall to a few of them.
 _MAX_TIMES_SMALLER = 32
+_MIN_PART = 512  # threads, for which calling a stage takes a small part of the time
 _IDLE_PART = 1 / 8  # of its share, for which a core may wait on the last tile: the cache makes up for so much
 
 
@@ -55,9 +56,19 @@ class Load:
         most = share * (1 + _IDLE_PART) + self.merging.launch_work / self.work
         return np.compress((rounds == 1) | (rounds * sizes <= most), sizes)
 
+    @property
+    def _cores_part(self) -> int:
+        """What one core, or 2, 4... of them, gets of a plain launch. With other tiles, data would change cores."""
+        part = align_up(ceil_div(self.threads, self.merging.units), _SIMD_WIDTH)
+        while part < _MIN_PART:
+            part *= 2
+        return part
+
     def best_tile(self, tiles: NDArray[np.uint16] | None) -> int:
         """`tiles` is None if any size is possible."""
         wanted = min(self.merging.preferred_tile, self.largest_tile, align_up(self.threads, _SIMD_WIDTH))
+        if self.merging.form == "commands":
+            wanted = min(wanted, self._cores_part)
         if tiles is not None:
             sizes = self.affordable(tiles)
             cost = np.abs(np.log2(sizes) - math.log2(wanted)) + (sizes % _SIMD_WIDTH != 0)
