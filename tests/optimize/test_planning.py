@@ -78,6 +78,13 @@ def test_seventeen_heavy_rows_are_not_given_to_sixteen_cores():
     assert len(Load(SIXTEEN_CORES).with_stage(17 * 2048, 10).affordable(rows))
 
 
+@pytest.mark.parametrize("side", [128, 160, 208, 300])
+def test_tiles_of_whole_groups_give_each_core_about_its_share(side):
+    tile = Load(SIXTEEN_CORES).with_stage(side**2, 20).best_tile(np.arange(256, 16385, 256, np.uint16))
+    longest_part = -(-(side**2) // (16 * tile)) * tile
+    assert longest_part <= 1.15 * side**2 / 16
+
+
 @pytest.mark.parametrize(("threads", "tile"), [(16384, 1024), (9216, 576), (6144, 768)])
 def test_light_stages_keep_to_the_parts_that_cores_get_of_a_plain_launch(threads, tile):
     assert Load(SIXTEEN_CORES).with_stage(threads, 10).best_tile(None) == tile

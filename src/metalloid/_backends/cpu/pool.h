@@ -90,6 +90,8 @@ struct Pool {
     ulong thread_key;
     bool has_thread_key;
     ulong jobs;
+    ulong calls_in_stream;
+    long stream_ends;  // unless another direct call comes
 
     alignas(128) Job job;
     Worker workers[max_workers];

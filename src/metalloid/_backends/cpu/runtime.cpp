@@ -12,6 +12,7 @@ constexpr float longest_round = 50'000'000;
 constexpr long pause_between_passes = 50'000'000;
 constexpr long pause_anywhere = 300'000'000;
 constexpr ulong max_chunks_per_worker = 64;
+constexpr ulong shortest_stream = 16;  // direct calls
 
 // What earlier runs of a dispatch have shown.
 struct Cost {
@@ -173,6 +174,16 @@ struct DirectCalls {
     Watch watch;
 };
 
+// A lone call must earn the waking of each worker. In a stream of calls they stay awake, and then each call takes them
+// all, so that every core keeps its part of the data.
+static uint workers_for_a_call(Pool& pool, float estimate, long time) {
+    const uint affordable = smaller<float>(estimate / (2 * may_be_worth_a_worker), pool.size);
+    if (affordable < 2) return 1;
+    pool.calls_in_stream = time < pool.stream_ends ? pool.calls_in_stream + 1 : 0;
+    pool.stream_ends = time + spin_nanoseconds;
+    return pool.calls_in_stream < shortest_stream ? affordable : pool.size;
+}
+
 constexpr ulong faulted = ~0ul, wants_a_look = ~1ul;
 
 // `launch` is the address of its DirectCalls, and then the arguments. Gives 0, one of those two, or the item to go on from.
@@ -187,10 +198,9 @@ extern "C" ulong __mt_dispatch(Pool* pool, const char* launch, ulong item) {
     Step step = suits ? calls->promoted : calls->general;
     step.arguments = arguments;
     long deadline = 0;
-    enter(*pool, now(*pool));
-    // The workers may have gone to sleep since the last direct call.
-    const float estimate = step.cost->item_nanoseconds * step.items;
-    run_dispatch(*pool, step, smaller<float>(estimate / (2 * may_be_worth_a_worker), pool->size), item, deadline);
+    const long time = now(*pool);
+    enter(*pool, time);
+    run_dispatch(*pool, step, workers_for_a_call(*pool, step.cost->item_nanoseconds * step.items, time), item, deadline);
     if (has_faulted(*pool)) return faulted;
     return !item && !suits && calls->watch.note(arguments) ? wants_a_look : item;
 }

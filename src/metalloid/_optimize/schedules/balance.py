@@ -16,6 +16,7 @@ _NO_LIMIT = 1 << 32
 # Units take neighbouring tiles, so a stage that lies in a smaller part of the launch would fall to a few of them.
 _MAX_TIMES_SMALLER = 32
 _MIN_PART = 512  # threads, for which calling a stage takes a small part of the time
+_MISFIT_WEIGHT = 16  # halving a tile is worth it if that keeps a sixteenth more of the data on its core
 _IDLE_PART = 1 / 8  # of its share, for which a core may wait on the last tile: the cache makes up for so much
 
 
@@ -64,6 +65,14 @@ class Load:
             part *= 2
         return part
 
+    def _misfit(self, sizes: NDArray[np.int64]) -> NDArray[np.float64]:
+        """For each size, the fraction of its part that a core loses to its neighbour by getting whole tiles."""
+        cores = ceil_div(self.threads, self._cores_part)
+        numbers, counts = np.arange(1, cores)[:, None], -(-self.threads // sizes)
+        starts = np.minimum(-(-numbers * counts // np.minimum(cores, counts)) * sizes, self.threads)
+        shifts: NDArray[np.float64] = np.abs(starts * cores / self.threads - numbers).sum(0)
+        return shifts / max(cores - 1, 1)
+
     def best_tile(self, tiles: NDArray[np.uint16] | None) -> int:
         """`tiles` is None if any size is possible."""
         wanted = min(self.merging.preferred_tile, self.largest_tile, align_up(self.threads, _SIMD_WIDTH))
@@ -72,6 +81,8 @@ class Load:
         if tiles is not None:
             sizes = self.affordable(tiles)
             cost = np.abs(np.log2(sizes) - math.log2(wanted)) + (sizes % _SIMD_WIDTH != 0)
+            if self.merging.form == "commands":
+                cost += _MISFIT_WEIGHT * self._misfit(sizes)
             return int(sizes[np.argmin(cost)])
         whole_simd_groups, units = wanted // _SIMD_WIDTH * _SIMD_WIDTH, self.merging.units
         if self.merging.form != "commands" or self.threads <= units * whole_simd_groups:
