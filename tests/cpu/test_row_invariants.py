@@ -23,6 +23,7 @@ kernel void damp(device float* u, constant Medium& medium, THREAD) {
 kernel void seldom(device float* u, const device float* table, THREAD) {
     if (u[i] > 0) u[i] = sqrt(u[i]) * table[100];
 }
+kernel void unsized(device float* u, constant float (&by)[], THREAD) { u[i] = by[1]; }
 kernel void scale(device float* u, const device float* by, THREAD) {
     if (i == 0) u[0] = 3;
     else u[i] *= by[0];
@@ -81,6 +82,12 @@ def test_a_load_through_a_pointer_stays_under_its_branch(cpu, lib):
     u = cpu.zeros(COUNT)
     recorded(cpu, lib.seldom, u, fenced(cpu, np.float32([1]), at_end=True)).run()
     assert not u.numpy().any()
+
+
+def test_a_reference_to_an_array_of_no_stated_length(cpu, lib):
+    u = cpu.zeros(COUNT)
+    recorded(cpu, lib.unsized, u, cpu.array(np.float32([1, 2]))).run()
+    assert_array_equal(u.numpy(), 2)
 
 
 def test_nothing_is_promised_of_an_array_that_is_also_written(cpu, lib, built):

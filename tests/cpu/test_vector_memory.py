@@ -32,16 +32,16 @@ MAP(swap_channels, uchar4) { to[i] = from[i].zyxw; }
 MAP(pick_pixels, uchar4) { to[i] = from[i * n % 203].wzyx; }
 MAP(swap_halves, ushort2) { to[i] = from[i].yx; }
 MAP(three_channels, uchar4) { to[i].xyz = from[i].zyx; }
-MAP(where_odd, uint) { to[i] = from[i] % 2 ? from[i + 199] : 100; }
-MAP(bytes_where_odd, uchar) { to[i] = from[i] % 2 ? from[i + 199] + 1 : 100; }
+MAP(where_odd, uint) { to[i] = from[i] % 2 ? from[i + 4] : 100; }
+MAP(bytes_where_odd, uchar) { to[i] = from[i] % 2 ? from[i + 4] + 1 : 100; }
 MAP(at_one_place, uint) { to[i] = from[i] % 2 ? from[n] : 100; }
-MAP(seldom_read, uint) { to[i] = to[i] % 2 ? from[i] : 100; }
+MAP(scan, uint) { to[i] = from[i] + (i >= n ? from[i - n] : 0); }
 MAP(stores_where_odd, uint) { if (to[i] % 2) to[i] = 1; }
 MAP(nested, uint) {
     uint found = 100;
     if (from[i] % 2) {
-        if (n > 5) found = from[i + 199];
-        else if (from[i] % 3) found = from[i + 200] + 50;
+        if (n > 5) found = from[i + 4];
+        else if (from[i] % 3) found = from[i + 5] + 50;
     }
     to[i] = found;
 }
@@ -118,9 +118,10 @@ def test_narrow_members_are_right(cpu, each_lib):
     assert_array_equal(mapped("three_channels", pixels), np.c_[pixels[:, 2::-1], np.full(COUNT, 9)])
 
 
-def test_a_short_block_that_loads_from_a_busy_array_has_no_branch(lib):
-    names = ("where_odd", "bytes_where_odd", "at_one_place", "seldom_read", "stores_where_odd")
-    assert [name for name in names if "br i1" not in code_of(lowered(lib[name]))] == list(names[:2])
+def test_a_short_block_that_data_decides_has_no_branch(lib):
+    names = ("where_odd", "bytes_where_odd", "at_one_place", "stores_where_odd", "scan")
+    assert [code_of(lowered(lib[name])).count("br i1") for name in names] == [0, 0, 1, 1, 1]
+    assert re.search(r"select i1 \S+, ptr \S+, ptr \S+, !unpredictable", code_of(lowered(lib.where_odd)))
 
 
 def called(cpu, kernel, *arguments, threads):
@@ -129,8 +130,8 @@ def called(cpu, kernel, *arguments, threads):
 
 @pytest.mark.parametrize("run", [called, replayed])
 def test_a_block_that_no_lane_takes_touches_nothing(cpu, each_lib, run):
-    """Only threads 1 and 3 take it, and any later one would read past the array's end."""
-    values = [0, 1, 2, 3, *[0] * (COUNT - 8), 18, 20, 22, 24]
+    """Only threads 1 and 3 take it, and the last ones would read past the array's end."""
+    values = [0, 1, 2, 3, 18, 20, 22, 24, *[0] * (COUNT - 8)]
 
     def result(name, dtype, n=0):
         to = cpu.zeros(COUNT, dtype)
@@ -166,3 +167,12 @@ def test_a_kernel_with_a_few_sets_of_integers_gets_code_for_each(cpu, built, way
     assert_array_equal(to.numpy(), 2 * sum(padded[y : y + 64, x : x + 128] for x, y in ways))
     assert len(built) == programs
     assert ("gather" in code_of(lower(*built[-1], AVX512))) == (programs == 1)
+
+
+def test_integers_that_never_come_again_leave_a_graph_its_shared_code(cpu, built):
+    along, arrays = cpu.compile(f"{SOURCE}constant int frames = 0;").along, (cpu.zeros(8192), cpu.zeros(8192))
+    for frame in range(8):
+        with cpu.record(merge=False):
+            for step in (2 * frame, 2 * frame + 1):
+                along(*arrays, (step, 0), threads=(128, 64))
+    assert [variant.is_specialised for _, variant in built] == [True] * 5

@@ -17,6 +17,7 @@ Built = TypeVar("Built")
 
 # Each costs a compilation, so a program that records ever new sizes falls back on the general variant.
 _MAX_SPECIALISED = 8
+_MAX_CASE_VARIANTS = 4
 _MAX_OWN_GRIDS = 4
 _MIN_OWN_THREADS = 4096
 
@@ -39,6 +40,7 @@ class Programs(Generic[Built]):
     ) -> None:
         self._build, self.general = build, general
         self._built: weakref.WeakKeyDictionary[Entry, dict[Variant, Built]] = weakref.WeakKeyDictionary()
+        self._cases: weakref.WeakKeyDictionary[Entry, set[Variant]] = weakref.WeakKeyDictionary()
 
     def get(self, entry: Entry, variant: Variant) -> Built:
         variants = self._built.get(entry) or self._built.setdefault(entry, {})
@@ -52,7 +54,18 @@ class Programs(Generic[Built]):
 
     def may_specialise(self, entry: Entry, variant: Variant) -> bool:
         built = list(self._built.get(entry, {}))
-        return variant in built or sum(other.is_specialised for other in built) < _MAX_SPECIALISED
+        cases = self._cases.get(entry, ())
+        return (
+            variant in built
+            or sum(each.is_specialised and each not in cases for each in built) < _MAX_SPECIALISED
+        )
+
+    def _admits_cases(self, entry: Entry, variants: set[Variant]) -> bool:
+        """They have a limit of their own, since the integers may be seeds or step numbers that never come again."""
+        cases = self._cases.setdefault(entry, set())
+        if has_room := len(cases | variants) <= _MAX_CASE_VARIANTS:
+            cases |= variants
+        return has_room
 
     def for_dispatch(self, dispatch: Dispatch) -> Built:
         return self.get(dispatch.entry, self.general(dispatch))
@@ -73,30 +86,34 @@ class Programs(Generic[Built]):
         for dispatch in dict.fromkeys(each for each in dispatches if each.forbids != "optimize"):
             uses[dispatch.entry, general(dispatch)][dispatch.grid].append(dispatch)
 
-        def shared_by(base: Variant, sharing: Sequence[Dispatch]) -> Built:
-            entry, variant = sharing[0].entry, specialise(base, sharing) if specialise else base
-            return self.get(entry, variant if self.may_specialise(entry, variant) else base)
-
-        # A GPU asks for a dispatch with its Counters moved on, which only its grid identifies.
-        chosen: dict[Dispatch | tuple[Entry, Variant, Grid], Built] = {}
+        by_case: dict[Dispatch, Built] = {}
+        chosen: dict[tuple[Entry, Variant, Grid], Built] = {}
         for (entry, base), by_grid in uses.items():
             grids = sorted(by_grid, key=lambda grid: -grid.thread_count)
             own = [grid for grid in grids[:_MAX_OWN_GRIDS] if grid.thread_count >= _MIN_OWN_THREADS]
-            if own and specialise and (cases := _cases(by_grid[own[0]], base, max_cases)):
-                for case in cases:
-                    chosen |= dict.fromkeys(case, shared_by(base, case))
-                del own[0], grids[0]
+            if own and specialise:
+                cases = {specialise(base, case): case for case in _cases(by_grid[own[0]], base, max_cases)}
+                if cases and self._admits_cases(entry, set(cases)):
+                    by_case |= {
+                        each: self.get(entry, variant) for variant in cases for each in cases[variant]
+                    }
+                    grids.remove(own.pop(0))
             own += [grid for grid in grids if grid.counts and grid not in own]
             for sharing in filter(
                 None, [*([grid] for grid in own), [grid for grid in grids if grid not in own]]
             ):
-                program = shared_by(base, [each for grid in sharing for each in by_grid[grid]])
+                variant = (
+                    specialise(base, [each for grid in sharing for each in by_grid[grid]])
+                    if specialise
+                    else base
+                )
+                program = self.get(entry, variant if self.may_specialise(entry, variant) else base)
                 chosen |= {(entry, base, grid): program for grid in sharing}
 
         @cache
         def program_for(dispatch: Dispatch) -> Built:
             key = dispatch.entry, general(dispatch), dispatch.grid
-            found = chosen.get(dispatch) or chosen.get(key)
+            found = by_case.get(dispatch) or chosen.get(key)
             return found if found and dispatch.forbids != "optimize" else self.get(*key[:2])
 
         return program_for

@@ -34,7 +34,9 @@ _MAX_UNGUARDED_LOADS = 2
 class Assumptions:
     divergent_loops: set[str] = field(default_factory=set)
     varying_phis: set[str] = field(default_factory=set)
-    guarded_blocks: set[str] = field(default_factory=set)  # they have a load that needs a lane to be on
+    guarded_blocks: set[str] = field(
+        default_factory=set
+    )  # each has a load that is unsafe or slow for no lane
 
     def __len__(self) -> int:
         return len(self.divergent_loops) + len(self.varying_phis) + len(self.guarded_blocks)
@@ -126,8 +128,9 @@ class Lineariser:
                 own, taken, values = self._join(child, edges, before, mask, always)
                 if always and not is_guarded:
                     taken = code.any(mask.vector)
+                # It has either this node's own mask, which may be empty unless it was guarded, or its edges' lanes.
                 is_masked = own.bits is None and (not is_guarded if always else own is not mask)
-            if is_masked and self._is_cheap(level, child):
+            if is_masked and self._is_cheap(level, child, _MAX_UNGUARDED_LOADS * own.is_data):
                 yield self._node(level, child, own, values, is_guarded=False)
                 continue
             label = None if taken == "true" else code.begin_if(taken)
@@ -135,7 +138,7 @@ class Lineariser:
             if label:
                 code.end_if(label)
 
-    def _is_cheap(self, level: _Level, node: str) -> bool:
+    def _is_cheap(self, level: _Level, node: str, most_loads: int) -> bool:
         """Whether it and all that it dominates may run for no lane, and are too short to branch around."""
         pending, instructions = [node], list[Instruction]()
         while pending and len(instructions) <= _MAX_UNGUARDED:
@@ -147,7 +150,7 @@ class Lineariser:
         others = [each for each in instructions if not self._is_safe(each)]
         return (
             len(instructions) <= _MAX_UNGUARDED
-            and len(others) <= _MAX_UNGUARDED_LOADS
+            and len(others) <= most_loads
             and all(each.opcode == "load" and not each.flags for each in others)
         )
 
@@ -192,7 +195,7 @@ class Lineariser:
                 return own, code.any(flags) if 0 in possible else "true", False
         if wanted and condition.in_any_lane and mask.bits == code.all_lanes:
             return Mask(flags), condition.in_any_lane, True
-        return Mask(flags), code.any(flags), True
+        return Mask(flags, is_data=condition.is_data), code.any(flags), True
 
     def _join(
         self, target: str, edges: list[Edge], before: Lines, outer: Mask, always: bool
@@ -222,7 +225,7 @@ class Lineariser:
         if mask:
             return mask, code.emit(f"load i1, ptr {reached}") if reached else "true", values
         loaded = code.emit(f"load {code.of('i1')}, ptr {lanes}")
-        return Mask(loaded), code.any(loaded), values
+        return Mask(loaded, is_data=any(edge.mask.is_data for edge in edges)), code.any(loaded), values
 
     def _widened(self, value: Value, cast: str | None) -> Value:
         if not cast:

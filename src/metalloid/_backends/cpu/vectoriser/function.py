@@ -175,7 +175,7 @@ class Vectoriser:
         return Value(*operand) if operand.integer is None else constant(operand.type, operand.integer)
 
     def _write_block(self, block: Block, mask: Mask, is_guarded: bool) -> None:
-        self._label = block.label
+        self._label, self._memory.has_a_lane = block.label, is_guarded
         self._written.add(block.label)
         for instruction in block.instructions[block.phi_count :]:
             if self._build.keeps_lines and instruction.location:

@@ -25,7 +25,7 @@ class Invariants:
             address = pointers.definitions[pointers.definitions[buffer].operands[0].value]
             if (offset := pointers.argument_offset(address)) in types:
                 self._read_only.add(buffer)
-                if types[offset].reference:
+                if types[offset].reference and types[offset].target.size:
                     self._sizes[offset] = types[offset].target.size
         inside = pointers.derived(self._read_only)
         if any(not _only_reads(each) and inside.intersection(each.uses) for each in function):

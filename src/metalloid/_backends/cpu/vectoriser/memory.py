@@ -106,6 +106,7 @@ class Memory:
         self._stores: list[_Group] = []
         self._collected = self._versioned = 0
         self._made: dict[bool, list[_Access]] = {False: [], True: []}  # the regular loads, and stores
+        self.has_a_lane = True  # false in a block whose mask may be empty
         # Local arrays in which the lanes' copies of each word lie side by side.
         self.interleaved: set[str] = set()
 
@@ -116,16 +117,11 @@ class Memory:
         return any(shift and -_NEIGHBOURS_BYTES <= shift < 0 for shift in shifts)
 
     def needs_no_lane(self, load: Instruction, address: Value) -> bool:
-        """Whether it is safe and quick under an empty mask.
-
-        It must become the processor's own masked load. That is still twenty times slower on a page which has never
-        been touched, so the array must be one that is read anyway.
-        """
-        if not address.is_regular or address.is_uniform or struct_members(self._module, load.type):
-            return False
-        origins = self._pointers.origins(load.pointer)
-        is_read = any(each.origins == origins for each in self._made[False])
-        return is_read and is_native(self._code, "load", stored_size(self._module, load.type))
+        """Whether it becomes the processor's own masked load, which is safe under an empty mask."""
+        is_plain = (
+            address.is_regular and not address.is_uniform and not struct_members(self._module, load.type)
+        )
+        return is_plain and is_native(self._code, "load", stored_size(self._module, load.type))
 
     def allocate(self, alloca: Instruction) -> Value:
         code, name = self._code, str(alloca.result)
@@ -369,6 +365,17 @@ class Memory:
         for name, each in zip(vectors, loaded, strict=True):
             code.do(f"{name} = bitcast {code.of(group.type)} {each} to {code.of(group.type)}")
 
+    def _at_hand(self, group: _Group) -> str:
+        """Its base, or a place in the argument block if no lane is on.
+
+        An empty mask makes a load safe, but a hundred times slower if its page is absent, as beyond an array's end.
+        """
+        code, address = self._code, group.first.address
+        block = code.moved("ptr", "%arguments", -min(code.offsets(address)) - min(group.members))
+        return code.emit(
+            f"select i1 {code.any(group.mask.vector)}, {address.scalar}, ptr {block}, !unpredictable !{{}}"
+        )
+
     def _way(
         self, group: _Group, type_: str, size: int, shifts: Sequence[int], is_store: bool
     ) -> Windows | Gather:
@@ -376,7 +383,8 @@ class Memory:
         if address.is_regular:
             members = [tuple(each + shift for each in code.offsets(address)) for shift in shifts]
             is_buffer = all(map(self._is_buffer, group.first.origins))
-            windows = Windows(code, str(address.base), type_, size, members, group.mask, is_buffer)
+            base = str(address.base) if self.has_a_lane else self._at_hand(group)
+            windows = Windows(code, base, type_, size, members, group.mask, is_buffer)
             if is_store and is_buffer and self._prefetches:
                 windows.prefetch()
             if windows.are_worthwhile and (windows.can_store or not is_store):

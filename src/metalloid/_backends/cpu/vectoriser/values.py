@@ -82,6 +82,7 @@ class Mask:
 
     vector: str
     bits: int | None = None  # if it is a constant
+    is_data: bool = False  # the latest branch that narrowed it was on loaded data, and so is hard to predict
 
 
 def wrapped(number: int, type_: str) -> int:
@@ -302,7 +303,8 @@ class Code:
         """Its element in the first lane that is on."""
         bits = f"i{self.width}"
         lane = self.pure(f"call {bits} @llvm.cttz.{bits}({bits} {self.bits(mask.vector)}, i1 true)")
-        return self.pure(f"extractelement {self.of(type_)} {vector}, {bits} {lane}")
+        element = self.pure(f"extractelement {self.of(type_)} {vector}, {bits} {lane}")
+        return self.pure(f"freeze {type_} {element}")  # there may be none
 
     def select(self, type_: str, flags: str, first: str, second: str) -> str:
         return self.pure(
