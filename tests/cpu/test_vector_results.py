@@ -1,4 +1,4 @@
-"""Where what holds for one thread does not hold for a vector of them. test_vector_code.py has the fast paths."""
+"""Where what holds for one thread does not hold for a vector of them. The fast paths are tested beside it."""
 
 import numpy as np
 import pytest

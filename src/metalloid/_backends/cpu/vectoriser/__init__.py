@@ -7,7 +7,8 @@ that threads are independent. This is whole-function vectorisation, as in ISPC, 
     control.py      branches and loops, as masks where the lanes part
     operations.py   arithmetic, which keeps track of values that differ between lanes by constants
     columns.py      tabulates what depends only on x, to find the few kinds of vector in a row
-    memory.py       loads and stores; windows.py, gathers.py and masked.py have the ways of making them
+    memory.py       loads and stores; windows.py, gathers.py, words.py and masked.py have the ways of making them
+    invariants.py   finds the loads that give the same for all threads
     lanes.py        atomics and calls, for one lane after another
     barriers.py     orders the blocks so that no lane is left behind at a barrier
     simd.py         SIMD-group functions, as vector instructions
