@@ -13,7 +13,7 @@ from metalloid._msl.passes.hand_overs import fence_between_groups
 from metalloid._msl.passes.pipeline import Pass, run_pipeline
 from metalloid._msl.passes.symbols import BARRIER
 from metalloid._msl.passes.thread import llvm_passes, uses_groups
-from metalloid._msl.passes.unroll import unroll_short_loops
+from metalloid._msl.passes.unroll import unroll_for_vectors
 from metalloid._msl.toolchain import clang
 from metalloid._msl.toolchain.glue import constants, drop_convergence, load_glue, with_stack_probes
 from metalloid._msl.toolchain.jit import VECTORISING, Processor, this_processor
@@ -45,7 +45,7 @@ PIPELINE: tuple[Pass[CpuBuild], ...] = (
     *inlining("instruction_combine"),
     fence_between_groups,  # before LLVM may move an access past a relaxed atomic
     *SIMPLIFYING,
-    unroll_short_loops,  # after simplifying, since it needs the loops' counts
+    unroll_for_vectors,  # after simplifying, since it needs the loops' counts
     *NUMBERING,
     find_use_of_groups,  # before the next pass uses the worker's scratch memory
     redirect_adds,
