@@ -1,5 +1,8 @@
 """A direct call that is repeated gets a graph's code, and is right whatever then changes."""
 
+import ctypes
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -7,6 +10,7 @@ from numpy.testing import assert_array_equal
 import metalloid as mt
 from metalloid._backends.cpu import direct
 from metalloid._backends.cpu.program import CpuProgram
+from metalloid._msl.toolchain.jit import load_runtime
 
 COUNT = 77
 SOURCE = """
@@ -105,3 +109,26 @@ def test_an_array_of_more_than_2_gb_after_small_ones(cpu, lib):
         array[offset : offset + 40].fill(0)
         lib.far(array, offset, threads=40)
         assert array[offset : offset + 40].numpy().tolist() == [*range(1, 41)]
+
+
+def test_a_stream_of_calls_takes_all_the_workers_and_a_lone_call_what_it_earns(tmp_path):
+    """On a made-up pool and clock."""
+    source = tmp_path / "stream.cpp"
+    source.write_text(f"""#include "{Path(direct.__file__).with_name("runtime.cpp")}"
+static Pool sixteen;
+extern "C" uint workers(float estimate, long time) {{
+    sixteen.size = 16;
+    return workers_for_a_call(sixteen, estimate, time);
+}}""")
+    code = load_runtime(source, ["workers"])
+    workers, time = code.function("workers", ctypes.c_uint, ctypes.c_float, ctypes.c_long), 0
+
+    def calls(count, estimate, gap):
+        nonlocal time
+        start, time = time, time + count * gap
+        return [workers(estimate, start + call * gap) for call in range(1, count + 1)]
+
+    assert calls(40, 8_000, gap=1_000_000) == [4] * 40
+    assert calls(40, 8_000, gap=10_000) == [4] * 15 + [16] * 25
+    assert calls(3, 500, gap=10_000) == [1] * 3
+    assert calls(1, 8_000, gap=1_000_000) == [4]
