@@ -21,7 +21,7 @@ from metalloid._msl.ir.instruction import FLOAT_ARITHMETIC, INTEGER_ARITHMETIC, 
 from metalloid._msl.ir.module import Block, Function
 from metalloid._msl.ir.syntax import Operand
 
-from .values import Code, Lines, Mask, Offsets, Value, Widened
+from .values import Code, Lines, Mask, Offsets, Value, Widened, constant
 
 # Yields what would be a recursive call, since dominator trees are deeper than Python's stack.
 _Work: TypeAlias = Generator["_Work", None, None]
@@ -374,15 +374,21 @@ class _Carrier:
 
 
 def _narrow(edges: list[Edge], phi: int) -> str | None:
-    """If each edge brings the same cast of a 32-bit value, has them bring those values, and gives the cast."""
-    found = [
-        each for edge in edges if (each := edge.values[phi].widened) and (each.scale, each.addend) == (1, "0")
+    """If each edge brings the same cast of a 32-bit value, has them bring those values, and gives the cast.
+
+    A small constant, such as the index at a periodic edge, is any cast of itself.
+    """
+    values = [edge.values[phi] for edge in edges]
+    forms = [
+        each.widened[1:] if each.widened else None
+        for each in values
+        if each.integer is None or not 0 <= each.integer < 2**31
     ]
-    if len(found) < len(edges) or len({each.cast for each in found}) > 1:
+    if set(forms) not in ({("zext", 1, "0")}, {("sext", 1, "0")}):
         return None
-    for edge, each in zip(edges, found, strict=True):
-        edge.values[phi] = each.narrow
-    return found[0].cast
+    for edge, each in zip(edges, values, strict=True):
+        edge.values[phi] = each.widened.narrow if each.widened else constant("i32", each.integer or 0)
+    return next(each.widened.cast for each in values if each.widened)
 
 
 def _phis(block: Block) -> list[Instruction]:

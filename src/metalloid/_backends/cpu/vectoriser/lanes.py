@@ -49,7 +49,7 @@ class LaneByLane:
         """See queued_adds.h."""
         code, words = self._code, self._code.of("i32")
         start = code.splat("i32", code.pure("ptrtoint ptr %threadgroup to i32"))
-        places = code.pure(f"sub {words} {code.pure(f'ptrtoint {code.typed(pointer)} to {words}')}, {start}")
+        places = code.pure(f"sub {words} {code.as_integers(pointer, 'i32')}, {start}")
         arrays = f"ptr {self._stored(Value('i32', vector=places))}, ptr {self._stored(amount)}"
         code.do(f"call void @__mt_queue_adds(ptr %threadgroup, i32 {int(amount.type == 'float')}, {arrays})")
 

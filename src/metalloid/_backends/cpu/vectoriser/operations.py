@@ -49,6 +49,12 @@ def is_harmless(instruction: Instruction) -> bool:
     return is_elementwise(instruction) or instruction.opcode in ("getelementptr", "phi", "br")
 
 
+def _takes_parity(instruction: Instruction) -> bool:
+    if instruction.opcode == "trunc":
+        return instruction.type == "i1"
+    return (instruction.opcode, instruction.operands[-1].integer) in (("and", 1), ("srem", 2))
+
+
 def suffix(type_: str, length: int) -> str:
     """How an intrinsic's name spells a vector."""
     return f"v{length}{_SUFFIXES.get(type_, type_)}"
@@ -87,6 +93,7 @@ class Operations:
     def apply(self, instruction: Instruction, values: list[Value], mask: Mask) -> Value:
         if all(value.is_uniform for value in values):
             return self._uniform(instruction, values)
+        self._code.knows_parity |= _takes_parity(instruction) and not values[0].is_data
         return self._regular(instruction, values) or self.varying(instruction, values, mask)
 
     def _uniform(self, instruction: Instruction, values: list[Value]) -> Value:
@@ -231,6 +238,8 @@ class Operations:
         patterns = self._patterns(instruction, values)
         if patterns and any(value.is_uniform and value.integer is None for value in values):
             vector = self._on_bits(opcode, values)
+        elif opcode == "ptrtoint":
+            vector = code.as_integers(values[0], type_)
         elif opcode in DIVISIONS and not is_harmless(instruction):
             vector = self._divided(instruction, values[0], values[1], mask)
         elif (

@@ -108,6 +108,10 @@ class Machine:
     has_avx512: bool  # and so cheap masks for every access
     has_masked_loads: bool  # of elements of 32 bits or more
 
+    @property
+    def has_only_avx2(self) -> bool:
+        return self.has_masked_loads and not self.has_avx512
+
 
 @dataclass
 class Code:
@@ -118,6 +122,7 @@ class Code:
     helpers: dict[str, str] = field(default_factory=dict)  # the functions that it calls, by name
     lanes_to_spell_out: int = 0  # how many more accesses of single elements it may have
     guesses_left: int = 0  # words at %guesses, which keep their values from one vector of a row to the next
+    knows_parity: bool = False  # it has asked whether an index is odd, so a mask may be every other lane
     _numbers: Iterator[int] = field(default_factory=itertools.count)
     _known: ChainMap[str, str] = field(default_factory=ChainMap)  # the results that dominate this point
     _masks: dict[int, Mask] = field(default_factory=dict)
@@ -235,6 +240,17 @@ class Code:
             return offsets
         return self.pure(f"add {self.of(type_)} {self.splat(type_, value.base)}, {offsets}")
 
+    def as_integers(self, pointer: Value, type_: str) -> str:
+        """As `ptrtoint`, but as a sum where it can be, so that LLVM cancels the base out of a difference."""
+        integers, index = self.of(type_), pointer.index
+        if index is None or type_ not in ("i32", "i64"):
+            return self.pure(f"ptrtoint {self.typed(pointer)} to {integers}")
+        cast = "bitcast" if index.type == type_ else "sext" if type_ == "i64" else "trunc"
+        steps = self.pure(f"{cast} {self.typed(index)} to {integers}")
+        steps = self.pure(f"mul {integers} {steps}, splat ({type_} {wrapped(pointer.scale, type_)})")
+        start = Value(type_, self.pure(f"ptrtoint ptr {pointer.base} to {type_}"), pointer.offsets)
+        return self.pure(f"add {self.typed(start)}, {steps}")
+
     def typed(self, value: Value) -> str:
         return f"{self.of(value.type)} {self.vector(value)}"
 
@@ -294,7 +310,11 @@ class Code:
         return self.pure(f"icmp ne i{self.width} {self.bits(flags)}, 0")
 
     def all(self, flags: str) -> str:
-        return self.pure(f"icmp eq i{self.width} {self.bits(flags)}, -1")
+        return self.are_on(flags, self.all_lanes)
+
+    def are_on(self, flags: str, bits: int) -> str:
+        """Those lanes, and no others."""
+        return self.pure(f"icmp eq i{self.width} {self.bits(flags)}, {wrapped(bits, f'i{self.width}')}")
 
     def all_within(self, mask: Mask, flags: str) -> str:
         return self.all(self.select("i1", mask.vector, flags, "splat (i1 true)"))

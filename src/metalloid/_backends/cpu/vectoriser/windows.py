@@ -6,7 +6,7 @@ edge of a grid. The accesses of a struct's members come together, and share thei
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,6 +19,7 @@ _LINE_BYTES, _PREFETCH_BYTES = 64, 256
 _PAGE_BYTES = 4096  # the least of any system
 _MAX_WINDOWS = 12
 _MAX_SHARERS = 4  # lanes that read one element, under a mask that is not known
+_QUAD = 4  # words in half an AVX2 register
 
 
 @dataclass
@@ -40,12 +41,7 @@ class Windows:
         for lane in self._lanes:
             for member in range(len(self.members)):
                 self._owners.setdefault(self._element(member, lane), []).append((member, lane))
-        self._chunks: list[list[int]] = []
-        for element in sorted(self._owners):
-            if self._chunks and element < self._chunks[-1][0] + self.code.width:
-                self._chunks[-1].append(element)
-            else:
-                self._chunks.append([element])
+        self._chunks = _chunked(self._owners, self.code.width)
 
     def _element(self, member: int, lane: int) -> int:
         return (self.members[member][lane] - self._start) // self.size
@@ -58,6 +54,28 @@ class Windows:
         if self.mask.bits is not None:  # single elements are quicker than a gather, but longer
             return is_dense or self.code.may_spell_out(len(self._owners))
         return is_dense and max(map(len, self._owners.values())) <= _MAX_SHARERS
+
+    @cached_property
+    def _quads(self) -> list[list[int]]:
+        """For whole rows of structs with AVX2, whose shuffles are quick only within half a register.
+
+        So a window is made of four words for each four lanes, taken from those lanes' own structs. This gives where
+        each window's quads begin.
+        """
+        code, members = self.code, range(len(self.members))
+        if not code.machine.has_only_avx2 or self.size != 4 or self.mask.bits != code.all_lanes:
+            return []
+        step, *others = {
+            self._element(member, lane) - self._element(member, lane - _QUAD)
+            for member in members
+            for lane in range(_QUAD, code.width)
+        }
+        elements = {self._element(member, lane) for member in members for lane in range(_QUAD)}
+        last = max(elements) + 1 - _QUAD
+        if others or not 0 <= last <= step - _QUAD or step == _QUAD:
+            return []
+        starts = (min(chunk[0], last) for chunk in _chunked(elements, _QUAD))
+        return [[start + step * quad for quad in range(code.width // _QUAD)] for start in starts]
 
     def _pointer(self, element: int) -> str:
         return self.code.moved("ptr", self.base, self._start + element * self.size)
@@ -80,9 +98,8 @@ class Windows:
                 ahead = self.code.moved("ptr", self.base, self._start + line * _LINE_BYTES + _PREFETCH_BYTES)
                 self.code.do(f"call void @llvm.prefetch.p0(ptr {ahead}, i32 1, i32 3, i32 1)")
 
-    def _with_all_lanes(self) -> Windows:
-        whole = self.code.mask(self.code.all_lanes)
-        return Windows(self.code, self.base, self.type, self.size, self.members, whole)
+    def _with_lanes(self, bits: int) -> Windows:
+        return Windows(self.code, self.base, self.type, self.size, self.members, self.code.mask(bits))
 
     def _flags(self, first: int) -> str:
         """Which elements of a window the mask's lanes name."""
@@ -105,7 +122,7 @@ class Windows:
         slots = [code.slot(vector) for _ in self.members]
         with code.alternatives() as done:
             with code.when(self._may_load_all(), then=done):
-                loaded = self._with_all_lanes().load()
+                loaded = self._with_lanes(code.all_lanes).load()
                 code.do(
                     *(f"store {vector} {each}, ptr {slot}" for each, slot in zip(loaded, slots, strict=True))
                 )
@@ -131,13 +148,16 @@ class Windows:
     def _load(self) -> list[str]:
         code, width, vector = self.code, self.code.width, self.code.of(self.type)
         wide = [chunk for chunk in self._chunks if len(chunk) > 1 or self.mask.bits is None]
-        if len(wide) > _MAX_WINDOWS:
-            wide = []
         windows, places = [], dict[int, int]()
-        for number, chunk in enumerate(wide):
-            first, window = self._load_window(chunk)
-            windows.append(window)
-            places |= {element: number * width + element - first for element in chunk}
+        if 0 < len(self._quads) <= _MAX_WINDOWS:
+            windows = list(map(self._load_quads, self._quads))
+            held = (start + word for starts in self._quads for start in starts for word in range(_QUAD))
+            places = {element: place for place, element in enumerate(held)}
+        elif len(wide) <= _MAX_WINDOWS:
+            for number, chunk in enumerate(wide):
+                first, window = self._load_window(chunk)
+                windows.append(window)
+                places |= {element: number * width + element - first for element in chunk}
         singles = {
             element: code.emit(f"load {self.type}, ptr {self._pointer(element)}, align 1")
             for element in sorted(self._owners.keys() - places.keys())
@@ -154,6 +174,18 @@ class Windows:
                     )
             results.append(result)
         return results
+
+    def _load_quads(self, starts: list[int]) -> str:
+        code, quad = self.code, self.code.of(self.type, _QUAD)
+        loaded = [code.emit(f"load {quad}, ptr {self._pointer(start)}, align 1") for start in starts]
+        return self._fenced(_concatenated(code, self.type, loaded, _QUAD)[0], code.width)
+
+    def _fenced(self, vector: str, length: int) -> str:
+        """Or LLVM would join neighbouring quads again, and shuffle across the halves."""
+        code, own, floats = self.code, self.code.of(self.type, length), self.code.of("float", length)
+        before = code.pure(f"bitcast {own} {vector} to {floats}")
+        after = code.pure(f"call {floats} @llvm.arithmetic.fence.v{length}f32({floats} {before})")
+        return code.pure(f"bitcast {floats} {after} to {own}")
 
     def _load_window(self, chunk: list[int]) -> tuple[int, str]:
         """Its first element, and its value. All that lies between two elements of an array can be read."""
@@ -181,19 +213,37 @@ class Windows:
         if self.mask.bits is not None or is_native(code, "store", self.size):
             return self._store(vectors)
         with code.alternatives() as done:
-            with code.when(code.all(self.mask.vector), then=done):
-                self._with_all_lanes().store(vectors)
+            for bits in self._likely_masks():
+                with code.when(code.are_on(self.mask.vector, bits), then=done):
+                    self._with_lanes(bits).store(vectors)
             self._store(vectors)
+
+    def _likely_masks(self) -> list[int]:
+        """All lanes, and the two colours of a red-black sweep, which single stores write quicker than a masked one."""
+        code = self.code
+        even = code.all_lanes // 3
+        alternates = code.knows_parity and not self.mask.is_data and code.may_spell_out()
+        return [code.all_lanes, even, even << 1] if alternates else [code.all_lanes]
 
     def _store(self, vectors: Sequence[str]) -> None:
         code, width = self.code, self.code.width
         joined, joined_type = _concatenated(code, self.type, vectors)
 
-        def gathered(elements: range) -> str:
+        def gathered(elements: Iterable[int]) -> str:
             owners = (self._owners[each][-1] if each in self._owners else None for each in elements)
             order = [None if owner is None else owner[0] * width + owner[1] for owner in owners]
             return code.shuffle(joined_type, joined, "poison", order)
 
+        held = [[start + word for start in starts for word in range(_QUAD)] for starts in self._quads]
+        if held and all(element in self._owners for elements in held for element in elements):
+            for elements in held:
+                window = self._fenced(gathered(elements), width)
+                for at in range(0, width, _QUAD):
+                    quad = code.shuffle(code.of(self.type), window, "poison", range(at, at + _QUAD))
+                    code.do(
+                        f"store {code.of(self.type, _QUAD)} {quad}, ptr {self._pointer(elements[at])}, align 1"
+                    )
+            return
         for chunk in self._chunks:
             runs = _runs(chunk)
             is_simple = len(runs) == 1 and len(chunk).bit_count() == 1
@@ -210,6 +260,16 @@ class Windows:
             masked(code, "store", self.type, self.size, self._pointer(first), self._flags(first), window)
 
 
+def _chunked(elements: Iterable[int], length: int) -> list[list[int]]:
+    chunks: list[list[int]] = []
+    for element in sorted(elements):
+        if chunks and element < chunks[-1][0] + length:
+            chunks[-1].append(element)
+        else:
+            chunks.append([element])
+    return chunks
+
+
 def _runs(elements: list[int]) -> list[range]:
     runs: list[range] = []
     for element in elements:
@@ -220,9 +280,9 @@ def _runs(elements: list[int]) -> list[range]:
     return runs
 
 
-def _concatenated(code: Code, type_: str, vectors: Sequence[str]) -> tuple[str, str]:
+def _concatenated(code: Code, type_: str, vectors: Sequence[str], length: int = 0) -> tuple[str, str]:
     """One vector of them all, padded to a power of two, and its type."""
-    length, parts = code.width, list(vectors)
+    length, parts = length or code.width, list(vectors)
     while len(parts) > 1:
         pairs = zip(parts[::2], [*parts[1::2], "poison"], strict=False)
         parts = [code.shuffle(code.of(type_, length), *pair, range(2 * length)) for pair in pairs]
