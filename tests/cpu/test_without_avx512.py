@@ -35,11 +35,12 @@ SWEEP(by_signed_remainder, int(p.x + p.y + colour) % 2 == 0)
 SWEEP(by_xor, !((p.x ^ p.y ^ colour) & 1))
 SWEEP(by_thirds, (p.x + p.y) % 3 == colour)
 
+#define FOUR_TIMES(step) step step step step
 MAP(both_sides, float) {
     float sum = 0;
     for (int side = 0; side < 2; side++) {
         float value = from[i + (side == 0 ? 2 : 0)];
-        for (int k = 0; k < 16; k++) value = sqrt(value * value + float(side == 1)) / (value + k);
+        FOUR_TIMES(FOUR_TIMES(FOUR_TIMES(value += sqrt(value + float(side == 1)) / (value + 1);)))
         sum += value;
     }
     to[i] = sum;
@@ -113,12 +114,12 @@ def test_a_sweep_by_parity_is_right(cpu, library, name):
 
 def test_a_loop_of_two_rounds_is_unrolled(cpu, library):
     kernel, values = library().both_sides, np.random.default_rng(1).random(63, np.float32) + 1
-    assert code_of(lowered(kernel, AVX2)).count("= fdiv") == 32
+    assert code_of(lowered(kernel, AVX2)).count("= fdiv") == 2 * 64
     to, expected = cpu.zeros(61), 0
     kernel(to, values, 0, threads=61)
     for side, value in enumerate((values[2:].astype(float), values[:61].astype(float))):
-        for k in range(16):
-            value = np.sqrt(value * value + side) / (value + k)
+        for _ in range(64):
+            value += np.sqrt(value + side) / (value + 1)
         expected += value
     np.testing.assert_allclose(to.numpy(), expected, rtol=1e-4)
 
