@@ -34,9 +34,8 @@ _MAX_UNGUARDED_LOADS = 2
 class Assumptions:
     divergent_loops: set[str] = field(default_factory=set)
     varying_phis: set[str] = field(default_factory=set)
-    guarded_blocks: set[str] = field(
-        default_factory=set
-    )  # each has a load that is unsafe or slow for no lane
+    # Each has a load that is unsafe or slow for no lane.
+    guarded_blocks: set[str] = field(default_factory=set)
 
     def __len__(self) -> int:
         return len(self.divergent_loops) + len(self.varying_phis) + len(self.guarded_blocks)

@@ -250,10 +250,11 @@ class Memory:
 
     def _are_known(self, *accesses: _Access) -> bool:
         """A pointer that was loaded, or that some function gave, may point anywhere."""
-        definitions = self._pointers.definitions
-        origins = (definitions.get(origin) for each in accesses for origin in each.origins)
+        pointers = self._pointers
         return all(
-            not each or each.opcode == "alloca" or each.callee in (BUFFER, UNCHANGING) for each in origins
+            origin not in pointers.definitions or pointers.is_local(origin) or self._is_buffer(origin)
+            for each in accesses
+            for origin in each.origins
         )
 
     def _is_buffer(self, origin: str) -> bool:

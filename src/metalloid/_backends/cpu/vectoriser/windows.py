@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 from metalloid._util import ceil_div
 
@@ -59,8 +60,8 @@ class Windows:
     def _quads(self) -> list[list[int]]:
         """For whole rows of structs with AVX2, whose shuffles are quick only within half a register.
 
-        So a window is made of four words for each four lanes, taken from those lanes' own structs. This gives where
-        each window's quads begin.
+        So a window is made of four words for each four lanes, taken from those lanes' own structs. This gives each
+        window's elements.
         """
         code, members = self.code, range(len(self.members))
         if not code.machine.has_only_avx2 or self.size != 4 or self.mask.bits != code.all_lanes:
@@ -75,7 +76,8 @@ class Windows:
         if others or not 0 <= last <= step - _QUAD or step == _QUAD:
             return []
         starts = (min(chunk[0], last) for chunk in _chunked(elements, _QUAD))
-        return [[start + step * quad for quad in range(code.width // _QUAD)] for start in starts]
+        places = [step * (lane // _QUAD) + lane % _QUAD for lane in range(code.width)]
+        return [[start + place for place in places] for start in starts]
 
     def _pointer(self, element: int) -> str:
         return self.code.moved("ptr", self.base, self._start + element * self.size)
@@ -151,8 +153,7 @@ class Windows:
         windows, places = [], dict[int, int]()
         if 0 < len(self._quads) <= _MAX_WINDOWS:
             windows = list(map(self._load_quads, self._quads))
-            held = (start + word for starts in self._quads for start in starts for word in range(_QUAD))
-            places = {element: place for place, element in enumerate(held)}
+            places = {element: place for place, element in enumerate(chain(*self._quads))}
         elif len(wide) <= _MAX_WINDOWS:
             for number, chunk in enumerate(wide):
                 first, window = self._load_window(chunk)
@@ -175,16 +176,22 @@ class Windows:
             results.append(result)
         return results
 
-    def _load_quads(self, starts: list[int]) -> str:
+    def _load_quads(self, elements: list[int]) -> str:
         code, quad = self.code, self.code.of(self.type, _QUAD)
-        loaded = [code.emit(f"load {quad}, ptr {self._pointer(start)}, align 1") for start in starts]
-        return self._fenced(_concatenated(code, self.type, loaded, _QUAD)[0], code.width)
+        loaded = [code.emit(f"load {quad}, ptr {self._pointer(each)}, align 1") for each in elements[::_QUAD]]
+        return self._fenced(_concatenated(code, self.type, loaded, _QUAD)[0])
 
-    def _fenced(self, vector: str, length: int) -> str:
+    def _store_quads(self, elements: list[int], window: str) -> None:
+        code, quad, window = self.code, self.code.of(self.type, _QUAD), self._fenced(window)
+        for at in range(0, code.width, _QUAD):
+            part = code.shuffle(code.of(self.type), window, "poison", range(at, at + _QUAD))
+            code.do(f"store {quad} {part}, ptr {self._pointer(elements[at])}, align 1")
+
+    def _fenced(self, window: str) -> str:
         """Or LLVM would join neighbouring quads again, and shuffle across the halves."""
-        code, own, floats = self.code, self.code.of(self.type, length), self.code.of("float", length)
-        before = code.pure(f"bitcast {own} {vector} to {floats}")
-        after = code.pure(f"call {floats} @llvm.arithmetic.fence.v{length}f32({floats} {before})")
+        code, own, floats = self.code, self.code.of(self.type), self.code.of("float")
+        before = code.pure(f"bitcast {own} {window} to {floats}")
+        after = code.pure(f"call {floats} @llvm.arithmetic.fence.v{code.width}f32({floats} {before})")
         return code.pure(f"bitcast {floats} {after} to {own}")
 
     def _load_window(self, chunk: list[int]) -> tuple[int, str]:
@@ -234,15 +241,9 @@ class Windows:
             order = [None if owner is None else owner[0] * width + owner[1] for owner in owners]
             return code.shuffle(joined_type, joined, "poison", order)
 
-        held = [[start + word for start in starts for word in range(_QUAD)] for starts in self._quads]
-        if held and all(element in self._owners for elements in held for element in elements):
-            for elements in held:
-                window = self._fenced(gathered(elements), width)
-                for at in range(0, width, _QUAD):
-                    quad = code.shuffle(code.of(self.type), window, "poison", range(at, at + _QUAD))
-                    code.do(
-                        f"store {code.of(self.type, _QUAD)} {quad}, ptr {self._pointer(elements[at])}, align 1"
-                    )
+        if self._quads and self._owners.keys() >= set(chain(*self._quads)):
+            for elements in self._quads:
+                self._store_quads(elements, gathered(elements))
             return
         for chunk in self._chunks:
             runs = _runs(chunk)
