@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from metalloid._backends.cpu.codegen import listing, lower
 
 from .differential import fenced
+from .graphs import recorded
 from .lowering import code_of
 from .processors import AVX512
 
@@ -50,12 +51,6 @@ def lib(cpu, request):
     return cpu.compile(f"{SOURCE}constant int {request.node.originalname} = 0;")
 
 
-def recorded(cpu, kernel, *arguments, threads=COUNT):
-    with cpu.record() as graph:
-        kernel(*arguments, threads=threads)
-    return graph
-
-
 def loop_of(assembly, instruction):
     """The lines of the shortest loop that has the instruction."""
     lines = assembly.splitlines()
@@ -80,21 +75,21 @@ def test_arithmetic_on_a_constant_struct_leaves_the_loop(cpu, lib, built):
 
 def test_a_load_through_a_pointer_stays_under_its_branch(cpu, lib):
     u = cpu.zeros(COUNT)
-    recorded(cpu, lib.seldom, u, fenced(cpu, np.float32([1]), at_end=True)).run()
+    recorded(cpu, lib.seldom, u, fenced(cpu, np.float32([1]), at_end=True), threads=COUNT).run()
     assert not u.numpy().any()
 
 
 def test_a_reference_to_an_array_of_no_stated_length(cpu, lib):
     u = cpu.zeros(COUNT)
-    recorded(cpu, lib.unsized, u, cpu.array(np.float32([1, 2]))).run()
+    recorded(cpu, lib.unsized, u, cpu.array(np.float32([1, 2])), threads=COUNT).run()
     assert_array_equal(u.numpy(), 2)
 
 
 def test_nothing_is_promised_of_an_array_that_is_also_written(cpu, lib, built):
     u = cpu.zeros(COUNT)
-    recorded(cpu, lib.scale, u, cpu.zeros(1)).run()
+    recorded(cpu, lib.scale, u, cpu.zeros(1), threads=COUNT).run()
     assert "!invariant.load" in code_of(lower(*built[-1], AVX512))
-    recorded(cpu, lib.scale, u, u).run()
+    recorded(cpu, lib.scale, u, u, threads=COUNT).run()
     assert "!invariant.load" not in code_of(lower(*built[-1], AVX512))
 
 
@@ -106,7 +101,7 @@ def test_nothing_is_promised_once_const_is_cast_away(cpu, lib, built):
 
 def test_a_guard_on_consecutive_numbers_is_a_scalar_branch(cpu, lib, built):
     out, span = cpu.zeros(COUNT + 1, np.uint32), cpu.zeros(2, np.uint32)
-    graph, i = recorded(cpu, lib.within, out, span), np.arange(COUNT, dtype=np.uint32)
+    graph, i = recorded(cpu, lib.within, out, span, threads=COUNT), np.arange(COUNT, dtype=np.uint32)
     edges = [0, 1, 15, 16, 17, 500, 999, 1000, 2**31, 2**32 - 17, 2**32 - 16, 2**32 - 15, 2**32 - 1]
     for first, count in ((first, count) for first in edges for count in edges):
         out.write(np.uint32([COUNT] * COUNT + [0]))

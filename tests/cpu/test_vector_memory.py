@@ -11,6 +11,7 @@ from metalloid._backends.cpu.codegen import listing, lower
 from metalloid._msl.toolchain.jit import this_processor
 
 from .differential import fenced
+from .graphs import replayed
 from .lowering import code_of, lowered
 from .processors import AVX2, AVX512, SSE, can_run
 
@@ -74,12 +75,6 @@ def each_lib(request, cpu, monkeypatch):
         pytest.skip(f"this processor lacks {request.param}")
     monkeypatch.setattr(program, "this_processor", lambda: processor)
     return cpu.compile(f"{SOURCE}constant int built_for_{re.sub(r'[^A-Za-z0-9]', '_', request.param)} = 0;")
-
-
-def replayed(cpu, kernel, *arguments, threads):
-    with cpu.record() as graph:
-        kernel(*arguments, threads=threads)
-    graph.run()
 
 
 def test_only_dense_stores_to_a_buffer_are_prefetched(lib):

@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from .differential import fenced
+from .graphs import replayed
 
 COUNT = 203
 THREADS = np.arange(COUNT, dtype=np.uint32)
@@ -71,21 +72,21 @@ def lib(cpu):
     return cpu.compile(SOURCE)
 
 
-def replayed(cpu, kernel, *arguments, threads=COUNT):
-    with cpu.record() as graph:
-        kernel(*arguments, threads=threads)
-    graph.run()
-
-
 def test_the_neighbour_of_a_bool_is_no_bool(cpu, lib):
     out, pairs = cpu.zeros(COUNT, np.uint32), np.uint8(np.stack([THREADS % 2, THREADS], 1))
-    replayed(cpu, lib.beside_a_bool, out, fenced(cpu, pairs.view(lib.dtype("Flagged")).ravel(), at_end=True))
+    replayed(
+        cpu,
+        lib.beside_a_bool,
+        out,
+        fenced(cpu, pairs.view(lib.dtype("Flagged")).ravel(), at_end=True),
+        threads=COUNT,
+    )
     assert_array_equal(out.numpy(), THREADS % 2 + THREADS // 2)
 
 
 def test_a_member_is_not_loaded_before_it_is_stored(cpu, lib):
     pairs, other, out = cpu.array(np.full((COUNT, 2), 7, np.uint32)), cpu.array(THREADS), cpu.array(THREADS)
-    replayed(cpu, lib.reload, pairs, other, out)
+    replayed(cpu, lib.reload, pairs, other, out, threads=COUNT)
     assert_array_equal(out.numpy(), 7 + THREADS)
 
 
@@ -103,7 +104,7 @@ def test_an_index_of_32_bits_less_a_start(cpu, lib):
 
 def test_a_division_where_the_first_lane_is_off(cpu, lib):
     out = cpu.zeros(COUNT, np.uint32)
-    replayed(cpu, lib.odd_lanes, out, cpu.array(np.arange(300, dtype=np.uint32)))
+    replayed(cpu, lib.odd_lanes, out, cpu.array(np.arange(300, dtype=np.uint32)), threads=COUNT)
     assert_array_equal(
         out.numpy(),
         THREADS

@@ -10,6 +10,7 @@ from metalloid._backends.cpu import program
 from metalloid._backends.cpu.codegen import listing, lower
 
 from .differential import fenced
+from .graphs import replayed
 from .lowering import code_of, lowered
 from .processors import ARM64, AVX2, AVX512, can_run
 
@@ -62,12 +63,6 @@ def library(cpu, monkeypatch):
     if can_run(AVX2):
         monkeypatch.setattr(program, "this_processor", lambda: AVX2)
     return lambda words=4: cpu.compile(f"#define WORDS {words}\n{SOURCE}")
-
-
-def replayed(cpu, kernel, *arguments, threads):
-    with cpu.record() as graph:
-        kernel(*arguments, threads=threads)
-    graph.run()
 
 
 @pytest.mark.parametrize("words", [2, 4])
